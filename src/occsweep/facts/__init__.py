@@ -1,0 +1,22 @@
+"""Hardware facts and the names that lead to them. Imports neither NumPy nor pyarrow."""
+
+from occsweep.facts.names import TargetLike, Targets, select, target, targets
+from occsweep.facts.records import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Facts, Target
+from occsweep.facts.releases import NEWEST, RELEASES
+from occsweep.facts.what_ifs import what_if
+
+__all__ = [
+    "MAX_REGISTER_CLASS",
+    "MAX_VALUE",
+    "MAX_WG_SIZE",
+    "NEWEST",
+    "RELEASES",
+    "Facts",
+    "Target",
+    "TargetLike",
+    "Targets",
+    "select",
+    "target",
+    "targets",
+    "what_if",
+]

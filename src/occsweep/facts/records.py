@@ -1,0 +1,142 @@
+"""The flat records of facts that the kernel works from."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+MAX_VALUE = 2**31 - 1
+MAX_WG_SIZE = 1024
+# Where AGPRs are used, an instruction names at most this many registers of either kind.
+MAX_REGISTER_CLASS = 256
+
+# Field: (lowest, highest). The highest values keep every quotient in the kernel exact in
+# single precision, and its table of cases small.
+BOUNDS = {
+    "max_waves": (1, 32),
+    "simds": (1, 4),
+    "barriers": (1, 128),
+    "vgpr_file": (1, 65536),
+    "vgpr_granule": (1, 1024),
+    "vgpr_addressable": (1, 4096),
+    "sgpr_file": (1, 8192),
+    "sgpr_granule": (1, 128),
+    "sgpr_addressable": (1, 1024),
+    "sgpr_extra": (0, 64),
+    "sgpr_reserve": (0, 64),
+    "sgpr_fixed": (1, 1024),
+    "lds_pool": (1024, 2 << 20),
+    "lds_per_workgroup": (1, 2 << 20),
+    "lds_granule": (1, 65536),
+}
+_OPTIONAL = ("sgpr_file", "sgpr_granule", "sgpr_fixed")
+AGPR_KINDS = ("none", "separate", "unified")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """One processor in one mode, as one LLVM release sees it. docs/targets.md defines each."""
+
+    wave_size: int
+    max_waves: int
+    simds: int
+    barriers: int
+    vgpr_file: int
+    vgpr_granule: int
+    vgpr_addressable: int
+    agprs: str
+    sgpr_file: int | None
+    sgpr_granule: int | None
+    sgpr_addressable: int
+    sgpr_extra: int
+    sgpr_reserve: int
+    sgpr_fixed: int | None
+    lds_pool: int
+    lds_per_workgroup: int
+    lds_granule: int
+    # The most SGPRs for 10, 9, ... waves, in releases that use a table and not the formula.
+    sgpr_steps: tuple[int, ...] = ()
+    # The release's VGPR limits are 0..vgpr_addressable at every level (dynamic VGPRs).
+    flat_vgpr_limits: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuse what the kernel cannot compute: it indexes tables by these values."""
+        for key, (lowest, highest) in BOUNDS.items():
+            value = getattr(self, key)
+            if value is None and key in _OPTIONAL:
+                continue
+            if type(value) is not int:
+                raise TypeError(f"{key} must be an integer, not {value!r}")
+            if not lowest <= value <= highest:
+                raise ValueError(f"{key} = {value} is outside the supported {lowest}..{highest}")
+        if type(self.wave_size) is not int or self.wave_size not in (32, 64):
+            raise ValueError(f"wave_size must be 32 or 64, not {self.wave_size!r}")
+        if self.agprs not in AGPR_KINDS:
+            raise ValueError(f"agprs must be one of {', '.join(AGPR_KINDS)}, not {self.agprs!r}")
+        if (self.sgpr_file is None) != (self.sgpr_granule is None):
+            raise ValueError("sgpr_file and sgpr_granule go together: give both or neither")
+        self._check_fit()
+
+    def _check_fit(self) -> None:
+        _fits("vgpr_addressable", self.vgpr_addressable, "vgpr_file", self.vgpr_file)
+        waves = f"max_waves ({self.max_waves}) waves of one granule"
+        _fits(waves, self.max_waves * self.vgpr_granule, "vgpr_file", self.vgpr_file)
+        _fits("lds_per_workgroup", self.lds_per_workgroup, "lds_pool", self.lds_pool)
+        rounded = _up(self.lds_per_workgroup, self.lds_granule)
+        _fits("lds_per_workgroup in whole granules", rounded, "lds_pool", self.lds_pool)
+        rounded = _up(self.vgpr_addressable, self.vgpr_granule)
+        _fits("vgpr_addressable in whole granules", rounded, "vgpr_file", self.vgpr_file)
+        if self.sgpr_file and self.sgpr_granule:
+            least = self.sgpr_granule + self.sgpr_reserve
+            most = _up(self.max_sgprs, self.sgpr_granule) + self.sgpr_reserve
+            _fits(waves, self.max_waves * least, "sgpr_file", self.sgpr_file)
+            _fits("one wave of sgpr_addressable", most, "sgpr_file", self.sgpr_file)
+
+    @property
+    def max_sgprs(self) -> int:
+        """The most SGPRs that launch, counting VCC, flat scratch and XNACK."""
+        return self.sgpr_addressable + self.sgpr_extra
+
+
+def _up(value: int, granule: int) -> int:
+    return value + -value % granule
+
+
+def _fits(part: str, size: int, whole: str, room: int) -> None:
+    if size > room:
+        raise ValueError(f"{whole} = {room} has no room for {part}, which needs {size}")
+
+
+def values_of(facts: Facts) -> dict[str, Any]:
+    """The fields of `Facts` alone, also when given a `Target`."""
+    return {each.name: getattr(facts, each.name) for each in fields(Facts)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(Facts):
+    """A named processor and mode. Its own facts are those of release `llvm`.
+
+    `hardware` holds the newest facts, which residency always uses.
+    """
+
+    name: str
+    processor: str
+    generation: int
+    cu_mode: bool
+    trap_handler: bool
+    dynamic_vgpr_block_size: int
+    llvm: int
+    hardware: Facts = field(repr=False)
+    # For a what-if target, the name of the real one it was derived from.
+    base: str | None = None
+
+    @cached_property
+    def shape(self) -> tuple[Facts, Facts]:
+        """The compiler's and the hardware's facts: targets of equal shape give equal results."""
+        return Facts(**values_of(self)), self.hardware
+
+    def __hash__(self) -> int:
+        # Every scalar call hashes its target, and a string caches its hash.
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name

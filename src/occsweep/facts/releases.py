@@ -1,0 +1,69 @@
+"""The processor table, and how each LLVM release departs from the next newer one."""
+
+import csv
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def read_rows(file_name: str) -> list[Row]:
+    with Path(__file__).with_name(file_name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@cache
+def processors() -> dict[str, Row]:
+    """Each processor's newest facts, for its default wave size and WGP mode."""
+    table = {}
+    for text in read_rows("processors.csv"):
+        row: Row = {key: int(cell) if cell.isdigit() else cell or None for key, cell in text.items()}
+        row["aliases"] = text["aliases"].split()
+        row["wave_sizes"] = [int(size) for size in text["wave_sizes"].split()]
+        table[row["processor"]] = row | {"sgpr_steps": (), "flat_dynamic_limits": True}
+    return table
+
+
+def _back_to_23(row: Row) -> Row:
+    if row["generation"] == 13:
+        gfx1200 = processors()["gfx1200"]
+        row = row | {key: gfx1200[key] for key in row if key.startswith(("vgpr_", "lds_"))}
+    if row["generation"] == 6:
+        row = row | {"lds_pool": 32768}
+    if row["lds_granule"] == 1024:
+        row = row | {"lds_granule": 512}
+    return row
+
+
+def _back_to_22(row: Row) -> Row:
+    row = row | {"lds_granule": 1, "flat_dynamic_limits": False}
+    if row["sgpr_file"]:
+        row["sgpr_steps"] = (80, 88, 100) if row["generation"] >= 8 else (48, 56, 64, 72, 80)
+    return row
+
+
+_STEPS_BACK: dict[int, Callable[[Row], Row]] = {23: _back_to_23, 22: _back_to_22, 21: dict}
+RELEASES = (24, *_STEPS_BACK)
+NEWEST = RELEASES[0]
+
+
+def check_release(llvm: int | None) -> int:
+    if llvm is None:
+        return NEWEST
+    if llvm not in RELEASES:
+        raise ValueError(f"llvm must be one of {', '.join(map(str, RELEASES))}, not {llvm!r}")
+    return int(llvm)
+
+
+def as_in_release(processor: str, llvm: int) -> Row:
+    row = processors()[processor]
+    if row["first_llvm"] > llvm:
+        raise ValueError(
+            f"LLVM {llvm} does not have {processor}; it first appears in LLVM {row['first_llvm']}"
+        )
+    for release, step_back in _STEPS_BACK.items():
+        if release >= llvm:
+            row = step_back(row)
+    return row

@@ -1,0 +1,60 @@
+"""Hardware that does not exist, derived from hardware that does."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from occsweep.facts.names import TargetLike, spells_a_processor, target
+from occsweep.facts.records import BOUNDS, Facts, Target, values_of
+from occsweep.text import parse_size
+
+CHANGEABLE = ("wave_size", "agprs", *BOUNDS)
+# A name becomes a folder, a partition value and part of a C identifier.
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
+
+
+def what_if(base: TargetLike, name: str, *, llvm: int | None = None, **facts: Any) -> Target:
+    """A target called `name` that is `base` but for `facts`, such as `vgpr_file=768`.
+
+    Each fact is taken as it stands, for the wave size and CU mode of `base`.
+    """
+    real = target(base, llvm=llvm)
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(
+            f"what-if name {name!r} must be a lower-case letter followed by"
+            " at most 63 lower-case letters, digits, '-' or '_'"
+        )
+    if name == "all" or spells_a_processor(name):
+        raise ValueError(f"what-if name {name!r} already names a real target")
+    try:
+        changes = {key: _fact(key, value) for key, value in facts.items()}
+        if real.sgpr_steps and changes.keys() & {"sgpr_file", "sgpr_granule", "max_waves"}:
+            raise ValueError(
+                f"LLVM {real.llvm} has a fixed table for SGPRs, which cannot follow"
+                " sgpr_file, sgpr_granule or max_waves; use LLVM 23 or later"
+            )
+        return replace(
+            real,
+            name=name,
+            base=real.base or real.name,
+            hardware=Facts(**values_of(real.hardware) | _completed(real.hardware, changes)),
+            **_completed(real, changes),
+        )
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"what-if target {name}: {error}") from None
+
+
+def _fact(key: str, value: Any) -> Any:
+    if key not in CHANGEABLE:
+        raise ValueError(f"unknown fact {key!r}; the facts are {', '.join(CHANGEABLE)}")
+    if isinstance(value, str) and key != "agprs":
+        return parse_size(value, key)
+    return value.__index__() if hasattr(value, "__index__") and type(value) is not bool else value
+
+
+def _completed(facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
+    """A workgroup never addresses more than the pool, so a smaller pool lowers both."""
+    pool = changes.get("lds_pool")
+    if type(pool) is int and pool > 0:
+        return {"lds_per_workgroup": min(facts.lds_per_workgroup, pool)} | changes
+    return changes

@@ -1,0 +1,42 @@
+"""Exact AMD GPU occupancy, for one kernel or hundreds of millions of configurations."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from occsweep.facts import Target, target, targets, what_if
+from occsweep.kernel import Occupancy
+from occsweep.kernel.single import budget, occupancy, register_limits, waves_per_eu
+from occsweep.version import __version__
+
+if TYPE_CHECKING:
+    from occsweep.arrow.bulk import evaluate
+
+# These need pyarrow, whose import takes longer than all the rest.
+_ON_FIRST_USE = {
+    "evaluate": "arrow.bulk",
+}
+
+__all__ = [
+    "Occupancy",
+    "Target",
+    "__version__",
+    "budget",
+    "evaluate",
+    "occupancy",
+    "register_limits",
+    "target",
+    "targets",
+    "waves_per_eu",
+    "what_if",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'occsweep' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"occsweep.{_ON_FIRST_USE[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,116 @@
+"""From users' scalars, lists and columns to arrays that the kernel can read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep.kernel.columns import NONE
+from occsweep.kernel.values import check_value, lowest, reversed_range
+
+
+class Input(NamedTuple):
+    values: int | NDArray[Any]
+    # Checked values are valid, with NONE for null. The kernel checks the others as it reads.
+    checked: bool
+
+
+def prepare(column: str, values: Any) -> Input:
+    if isinstance(values, Input):
+        return values
+    if isinstance(values, pa.Scalar):
+        values = values.as_py()
+    elif getattr(values, "ndim", None) == 0:
+        values = values.tolist()
+    if values is None:
+        return Input(NONE, True)
+    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
+        return Input(check_value(column, values), True)
+    if isinstance(values, np.ndarray):
+        nulls = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
+        return _from_numpy(column, np.asarray(values), nulls)
+    if isinstance(values, Sequence):
+        return _from_objects(column, values)
+    return _from_column(column, values)
+
+
+def _from_column(column: str, values: Any) -> Input:
+    """An Arrow, pandas or Polars column. In pandas, NaN is how a null is stored."""
+    try:
+        if hasattr(values, "to_arrow"):
+            values = values.to_arrow()
+        elif not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return _from_objects(column, list(values))
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        raise TypeError(f"{column}: expected one column, not a {type(values).__name__}")
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return _from_objects(column, values.to_pylist())
+    nulls = None
+    if values.null_count:
+        nulls = values.is_null().to_numpy(zero_copy_only=False)
+        values = (values.cast("float32") if values.type == "float16" else values).fill_null(1)
+    return _from_numpy(column, values.to_numpy(zero_copy_only=False), nulls)
+
+
+def _from_objects(column: str, values: Sequence[Any]) -> Input:
+    if set(map(type, values)) <= {int}:
+        try:
+            return Input(np.array(values, np.int64), False)
+        except OverflowError:
+            pass  # the loop below names the row
+    checked = (NONE if v is None else check_value(column, v, row) for row, v in enumerate(values))
+    return Input(np.fromiter(checked, np.int32, len(values)), True)
+
+
+def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Input:
+    if values.ndim != 1:
+        raise ValueError(f"{column}: has shape {values.shape}; flatten it with .ravel()")
+    if values.dtype.kind not in "iuf":
+        return _from_objects(column, np.ma.array(values, mask=nulls).tolist())
+    if nulls is None and np.can_cast(values.dtype, np.int64):
+        wide = np.int32 if np.can_cast(values.dtype, np.int32) else np.int64
+        return Input(np.require(values, wide, ["C_CONTIGUOUS", "ALIGNED"]), False)
+    if nulls is not None:
+        values = np.where(nulls, 1, values)
+    _check_array(column, values)
+    narrow = values.astype(np.int32, order="C")
+    if nulls is not None:
+        narrow[nulls] = NONE
+    return Input(narrow, True)
+
+
+def _check_array(column: str, values: NDArray[Any]) -> None:
+    # A float64 limit is exact, and promotes any narrower type before comparing.
+    good = (values >= lowest(column)) & (values <= np.float64(MAX_VALUE))
+    if values.dtype.kind == "f":
+        good &= values == np.floor(values)
+    if not good.all():
+        row = int(good.argmin())
+        check_value(column, values[row], row)
+
+
+def row_count(inputs: Mapping[str, Input]) -> int:
+    """The common length of the arrays; 1 if all inputs are scalars."""
+    lengths = {k: len(each.values) for k, each in inputs.items() if not isinstance(each.values, int)}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{column} has {length}" for column, length in lengths.items())
+        raise ValueError(f"the inputs differ in length: {listed}")
+    return next(iter(lengths.values()), 1)
+
+
+def raise_bad_input(inputs: Mapping[str, Input]) -> NoReturn:
+    """The kernel only tells that some input is bad. Find which, and say why."""
+    for column, (values, checked) in inputs.items():
+        if not checked:
+            _check_array(column, np.asarray(values))
+    given = (inputs[key].values if key in inputs else NONE for key in ("wg_min", "wg_size"))
+    bottom, top = np.broadcast_arrays(*map(np.atleast_1d, given))
+    row = int(np.argmax(bottom > np.where(top == NONE, MAX_WG_SIZE, top)))
+    raise reversed_range(bottom[row], None if top[row] == NONE else top[row], row)

@@ -1,0 +1,16 @@
+"""The one door to the compiled kernel. Imports neither NumPy nor pyarrow."""
+
+from functools import lru_cache
+
+from occsweep import facts
+from occsweep.kernel.core import Kernel, Occupancy, set_simd, simd
+
+__all__ = ["Kernel", "Occupancy", "kernel_for", "set_simd", "simd"]
+
+# A kernel holds a table of 0.1 to 9 MB, so a search over what-if targets must not keep them all.
+_for_shape = lru_cache(maxsize=64)(Kernel)
+
+
+@lru_cache(maxsize=64)
+def kernel_for(target: facts.TargetLike, llvm: int | None = None) -> Kernel:
+    return _for_shape(*facts.target(target, llvm=llvm).shape)

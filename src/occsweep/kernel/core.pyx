@@ -1,0 +1,215 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: initializedcheck=False, auto_pickle=False
+"""The compiled kernel: checks its arguments, drops the GIL and runs the row loops."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.long cimport PyLong_AsLongAndOverflow
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject_GenericGetAttr
+from libc.stdint cimport int8_t, int16_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+import os
+
+from occsweep.facts.records import AGPR_KINDS, BOUNDS
+from occsweep.kernel.columns import INPUTS, LIMITERS, OUTPUTS, choose_columns
+from occsweep.kernel.values import check_value, reversed_range
+
+
+cdef extern from "dispatch.h" nogil:
+    void OCC_PREFETCH(const void* address)
+    bint occ_has_avx2()
+    int imin(int a, int b)
+    int imax(int a, int b)
+    int pick(bint condition, int yes, int no)
+    const uint64_t OCC_GATHER_BITS
+
+include "model.pxi"
+include "cases.pxi"
+include "stages.pxi"
+include "rows.pxi"
+include "result.pxi"
+
+
+cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:
+    return run(<Job*>job)
+
+
+cdef int run_avx2 "occ_run_avx2"(void* job) noexcept nogil:
+    return run(<Job*>job)
+
+
+cdef bint use_avx2 = False
+
+
+def set_simd(bint enabled):
+    """Use AVX2 if `enabled` and the processor has it. Returns the name of the path now in use."""
+    global use_avx2
+    use_avx2 = enabled and occ_has_avx2()
+    return simd()
+
+
+def simd():
+    """The name of the path in use: "avx2" or "portable"."""
+    return "avx2" if use_avx2 else "portable"
+
+
+set_simd(os.environ.get("OCCSWEEP_PORTABLE", "") in ("", "0"))
+assert len(INPUTS) == INPUT_COUNT and len(OUTPUTS) == OUTPUT_COUNT
+assert BOUNDS["max_waves"][1] + 2 <= MAX_LEVELS
+
+
+cdef Facts read_facts(facts) except *:
+    cdef Facts f
+    cdef int i
+    f.wave_shift = facts.wave_size.bit_length() - 1
+    f.max_waves = facts.max_waves
+    f.simds = facts.simds
+    f.wave_slots = f.max_waves * f.simds
+    f.barriers = facts.barriers
+    f.agprs = AGPR_KINDS.index(facts.agprs)
+    f.vgpr_granule = facts.vgpr_granule
+    f.vgpr_granules = facts.vgpr_file // facts.vgpr_granule
+    f.vgpr_addressable = facts.vgpr_addressable
+    f.flat_vgpr_limits = facts.flat_vgpr_limits
+    f.sgpr_file = facts.sgpr_file or 0
+    f.sgpr_granule = facts.sgpr_granule or 1
+    f.sgpr_reserve = facts.sgpr_reserve
+    f.sgpr_addressable = facts.sgpr_addressable
+    f.sgpr_launchable = facts.max_sgprs
+    f.sgpr_fixed = facts.sgpr_fixed or 0
+    f.has_sgpr_steps = bool(facts.sgpr_steps)
+    for i in range(MAX_STEPS):
+        f.sgpr_steps[i] = facts.sgpr_steps[i] if i < len(facts.sgpr_steps) else 0x7FFFFFFF
+    f.lds_pool = facts.lds_pool
+    f.lds_granule = facts.lds_granule
+    f.lds_granules = facts.lds_pool // facts.lds_granule
+    f.lds_addressable = facts.lds_per_workgroup
+    return f
+
+
+@cython.final
+cdef class Buffers:
+    """Keeps the memory of a job's arrays in place for as long as it lives."""
+
+    cdef Py_buffer views[INPUT_COUNT + 2 * OUTPUT_COUNT]
+    cdef int count
+
+    cdef char* hold(self, array, Py_ssize_t size, int flags) except NULL:
+        cdef Py_buffer* view = &self.views[self.count]
+        PyObject_GetBuffer(array, view, flags | PyBUF_C_CONTIGUOUS)
+        self.count += 1
+        if view.len < size:
+            raise ValueError(f"a buffer of {view.len} bytes is too short for {size}")
+        return <char*>view.buf
+
+    def __dealloc__(self):
+        cdef int i
+        for i in range(self.count):
+            PyBuffer_Release(&self.views[i])
+
+
+@cython.final
+cdef class Kernel:
+    """The model for one shape: a release's facts and the hardware's."""
+
+    cdef Model model
+    cdef tuple shape
+
+    def __cinit__(self, compiler, hardware):
+        cdef Facts f = read_facts(compiler)
+        cdef size_t side = f.wave_slots + 1
+        cdef uint32_t* cases = <uint32_t*>PyMem_Calloc(side * side * side, sizeof(uint32_t))
+        if cases == NULL:
+            raise MemoryError()
+        self.model.cases = cases
+        self.shape = compiler, hardware
+        self.model.compiler = f
+        self.model.hardware = read_facts(hardware)
+        self.model.same_facts = compiler == hardware
+        with nogil:
+            fill_cases(&f, cases)
+
+    def __dealloc__(self):
+        PyMem_Free(<void*>self.model.cases)
+
+    def __reduce__(self):
+        return Kernel, self.shape
+
+    def run(self, inputs, outputs, Py_ssize_t start, Py_ssize_t stop, bint relaxed):
+        """Compute rows `start` to `stop` into the caller's buffers; False if an input is bad.
+
+        `inputs` maps a name to (values, checked): a valid int or NONE, or an aligned array of
+        int32 or int64. `outputs` maps a name to (buffer, bytes per value, validity bitmap).
+        """
+        cdef Job job
+        cdef Input* source
+        cdef Output* to
+        cdef Buffers held = Buffers()
+        cdef Py_ssize_t bitmap_size = (stop + 7) // 8
+        cdef int column, bad
+        if not 0 <= start < stop or start % 8:
+            raise ValueError(f"rows {start} to {stop} are not a valid range")
+        memset(&job, 0, sizeof(job))
+        job.model, job.start, job.stop, job.relaxed = &self.model, start, stop, relaxed
+        for column, name in enumerate(INPUTS):
+            source = &job.inputs[column]
+            values, source.checked = inputs.get(name, (NONE, True))
+            if isinstance(values, int):
+                source.constant = values
+            else:
+                source.width = 8 if values.itemsize == 8 else 4
+                source.data = held.hold(values, stop * source.width, 0)
+        for column, name in enumerate(OUTPUTS):
+            if name in outputs:
+                to = &job.outputs[column]
+                data, to.width, validity = outputs[name]
+                job.wanted |= 1 << column
+                to.data = held.hold(data, max(stop * to.width, bitmap_size), PyBUF_WRITABLE)
+                if validity is not None:
+                    to.validity = <uint8_t*>held.hold(validity, bitmap_size, PyBUF_WRITABLE)
+        with nogil:
+            bad = run_avx2(&job) if use_avx2 else run_portable(&job)
+        return not bad
+
+    def one(
+        self, wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max,
+        bint relaxed,
+    ):
+        """The result for one row of Python values."""
+        cdef Occupancy result = Occupancy.__new__(Occupancy)
+        result.kernel, result.relaxed = self, relaxed
+        result.given[WG_SIZE] = scalar(WG_SIZE, wg_size)
+        result.given[WG_MIN] = scalar(WG_MIN, wg_min)
+        result.given[VGPRS] = scalar(VGPRS, vgprs)
+        result.given[AGPRS] = scalar(AGPRS, agprs)
+        result.given[SGPRS] = scalar(SGPRS, sgprs)
+        result.given[LDS] = scalar(LDS, lds)
+        result.given[REQUEST_MIN] = scalar(REQUEST_MIN, waves_per_eu_min)
+        result.given[REQUEST_MAX] = scalar(REQUEST_MAX, waves_per_eu_max)
+        if result.fill(DEFAULT_COLUMNS):
+            raise reversed_range(wg_min, wg_size)
+        return result
+
+    def register_limits(self, int waves):
+        """The release's fewest and most VGPRs, then SGPRs, for `waves` per SIMD."""
+        cdef const Facts* f = &self.model.compiler
+        if not 1 <= waves <= f.max_waves:
+            raise ValueError(f"occupancy {waves} is outside 1..{f.max_waves}")
+        return (
+            fewest_vgprs(f, waves), most_vgprs(f, waves),
+            fewest_sgprs(f, waves), most_sgprs(f, waves),
+        )
+
+
+cdef inline int scalar(int column, value) except -2:
+    cdef int overflow = 0
+    cdef long number
+    if value is None:
+        return NONE
+    if type(value) is int:
+        number = PyLong_AsLongAndOverflow(value, &overflow)
+        if (column <= WG_MIN) <= number <= 0x7FFFFFFF:
+            return number
+    return check_value(INPUTS[column], value)

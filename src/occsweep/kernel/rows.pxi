@@ -1,0 +1,147 @@
+# One job: check and load the inputs, run the stages that are needed, store the outputs.
+
+cdef struct Input:
+    const char* data  # NULL for a constant
+    int width  # bytes per value: 4 or 8
+    bint checked  # already checked, so NONE in it is a null and not a negative value
+    int constant
+
+cdef struct Output:
+    char* data  # NULL where the column is not wanted
+    int width  # bytes per value: 1, 2 or 4; 0 for one bit
+    uint8_t* validity  # NULL where the column has no nulls
+
+cdef struct Job:
+    const Model* model
+    Py_ssize_t start  # a multiple of 8, so that no two jobs share a byte of a bitmap
+    Py_ssize_t stop
+    bint relaxed
+    uint32_t wanted  # a bit for each output
+    Input inputs[INPUT_COUNT]
+    Output outputs[OUTPUT_COUNT]
+
+cdef enum:
+    WANT_HINTS = 1 << NEXT_VGPRS | 1 << NEXT_SGPRS | 1 << NEXT_LDS | 1 << NEXT_WG_SIZE
+    WANT_LLVM_HINTS = 1 << LLVM_NEXT_LDS | 1 << LLVM_NEXT_WG_SIZE
+    WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS
+    WANT_BEST = 1 << BEST_WG_SIZE
+    WANT_RESIDENCY = 1 << WORKGROUPS | 1 << RESIDENT | 1 << LAUNCHABLE | WANT_SPARES | WANT_BEST
+    WANT_REQUEST = 1 << TARGET_MIN | 1 << TARGET_MAX | 1 << HONORED | 1 << FINAL | 1 << MET
+    WANT_FIGURES = 1 << OCCUPANCY | 1 << BY_VGPRS | 1 << BY_SGPRS
+
+
+cdef inline bint is_absent(const Job* job, int column) noexcept nogil:
+    return job.inputs[column].data == NULL and job.inputs[column].constant == NONE
+
+
+cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
+    """Fill the wanted columns of the block. Returns whether a range of sizes is reversed."""
+    cdef const Model* m = job.model
+    cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
+    cdef uint32_t wanted = job.wanted
+    cdef bint padded = not (is_absent(job, REQUEST_MIN) and is_absent(job, REQUEST_MAX))
+    r.lo = r.hi = r.given[WG_SIZE]
+    r.total = r.given[VGPRS]
+    if sizes.checked or not is_absent(job, WG_MIN):
+        if settle_sizes(r, b):
+            return True
+    if not is_absent(job, AGPRS):
+        settle_totals(m, r, b)
+    figures(m, r, b)
+    if wanted & ~WANT_FIGURES:
+        limits(r, b)
+    if wanted & WANT_HINTS:
+        hints(m, r.count, b)
+    if wanted & WANT_LLVM_HINTS:
+        llvm_hints(m, r, b)
+    if wanted & WANT_REQUEST or (padded and wanted & WANT_RESIDENCY):
+        requests(m, r, b, job.relaxed)
+    if wanted & WANT_RESIDENCY:
+        residency(m, r, b, padded)
+    if wanted & WANT_SPARES:
+        spares(m, r, b)
+    if wanted & WANT_BEST:
+        best_sizes(m, r, b)
+    return False
+
+
+cdef inline bint load(const Job* job, int column, Py_ssize_t at, Rows* r, Block* b) noexcept nogil:
+    """Point the rows at this block of one input. Returns whether a value is out of range."""
+    cdef const Input* source = &job.inputs[column]
+    cdef const char* first = source.data + at * source.width
+    cdef const int* narrow = <const int*>first
+    cdef const uint64_t* wide = <const uint64_t*>first
+    cdef int* copy = b.copies[column]
+    cdef int i, lowest = 0x7FFFFFFF
+    cdef int count = r.count
+    cdef uint64_t bits = 0
+    if at + 2 * BLOCK <= job.stop:
+        for i in range(BLOCK * source.width // 64):
+            OCC_PREFETCH(first + BLOCK * source.width + 64 * i)
+    if source.width == 8:
+        for i in range(count):
+            bits |= wide[i]
+            copy[i] = <int>wide[i]
+        narrow = copy
+    r.given[column] = narrow
+    if source.checked:
+        return False
+    for i in range(count):
+        lowest = min(lowest, narrow[i])
+    return bits >> 31 != 0 or lowest < (column <= WG_MIN)
+
+
+cdef inline void store_bits(uint8_t* to, const int* values, int count, int above) noexcept nogil:
+    cdef uint8_t flags[BLOCK + 8]
+    cdef uint64_t word
+    cdef int i
+    for i in range(count):
+        flags[i] = values[i] > above
+    memset(flags + count, 0, 8)
+    for i in range((count + 7) // 8):
+        memcpy(&word, flags + 8 * i, 8)
+        to[i] = (word * OCC_GATHER_BITS) >> 56
+
+
+cdef inline void store(const Output* to, Py_ssize_t at, const int* values, int count) noexcept nogil:
+    cdef int8_t* bytes
+    cdef int16_t* shorts
+    cdef int i
+    if to.width == 4:
+        memcpy(to.data + 4 * at, values, 4 * count)
+    elif to.width == 2:
+        shorts = <int16_t*>to.data + at
+        for i in range(count):
+            shorts[i] = values[i]
+    elif to.width == 1:
+        bytes = <int8_t*>to.data + at
+        for i in range(count):
+            bytes[i] = values[i]
+    else:
+        store_bits(<uint8_t*>to.data + at // 8, values, count, 0)
+    if to.validity:
+        store_bits(to.validity + at // 8, values, count, NONE)
+
+
+cdef inline bint run(const Job* job) noexcept nogil:
+    """Returns whether an input was bad, in which case the outputs are incomplete."""
+    cdef Block b
+    cdef Rows r
+    cdef int column, i
+    cdef Py_ssize_t at = job.start
+    for column in range(INPUT_COUNT):
+        r.given[column] = b.copies[column]
+        for i in range(BLOCK):
+            b.copies[column][i] = job.inputs[column].constant
+    while at < job.stop:
+        r.count = min(job.stop - at, BLOCK)
+        for column in range(INPUT_COUNT):
+            if job.inputs[column].data and load(job, column, at, &r, &b):
+                return True
+        if compute(job, &r, &b):
+            return True
+        for column in range(OUTPUT_COUNT):
+            if job.outputs[column].data:
+                store(&job.outputs[column], at, b.out[column], r.count)
+        at += BLOCK
+    return False

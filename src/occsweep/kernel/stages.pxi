@@ -1,0 +1,260 @@
+# The output columns, in stages over a block of rows that fits the L1 cache.
+#
+# Each stage is a loop that the C compiler vectorises. It first copies the facts, which
+# tells the compiler that no store can change them.
+
+cdef enum:
+    BLOCK = 256
+
+cdef enum:  # in the order of columns.INPUTS
+    WG_SIZE, WG_MIN, VGPRS, AGPRS, SGPRS, LDS, REQUEST_MIN, REQUEST_MAX, INPUT_COUNT
+
+cdef enum:  # in the order of columns.OUTPUTS
+    OCCUPANCY, OCCUPANCY_MIN, BY_WG_LDS, BY_VGPRS, BY_SGPRS, LIMITED_BY
+    NEXT_VGPRS, NEXT_SGPRS, NEXT_LDS, NEXT_WG_SIZE, WORKGROUPS, RESIDENT, LAUNCHABLE
+    BY_WG_LDS_MIN, LLVM_NEXT_LDS, LLVM_NEXT_WG_SIZE, BEST_WG_SIZE, SPARE_VGPRS, SPARE_LDS
+    TARGET_MIN, TARGET_MAX, HONORED, FINAL, MET, OUTPUT_COUNT
+
+cdef enum:  # the bits of limited_by
+    LIMIT_WG_LDS = 1
+    LIMIT_VGPRS = 2
+    LIMIT_SGPRS = 4
+
+cdef struct Block:
+    int out[OUTPUT_COUNT][BLOCK]
+    int copies[INPUT_COUNT][BLOCK]  # inputs that cannot be read where they lie
+    int size_lo[BLOCK]
+    int size_hi[BLOCK]
+    int totals[BLOCK]
+    int by_lds[BLOCK]
+    int entry[BLOCK]  # a case's index, then its entry
+    # What residency works from: the hardware's facts and, with a request, padded counts.
+    int held_vgprs[BLOCK]
+    int held_sgprs[BLOCK]
+    int held_by_lds[BLOCK]
+    int held_waves[BLOCK]  # by registers; 0 if they or LDS rule out a launch
+
+cdef struct Rows:
+    int count
+    const int* given[INPUT_COUNT]
+    # Each points at the input itself where that says all, and otherwise into the block.
+    const int* lo
+    const int* hi
+    const int* total
+
+
+cdef inline bint settle_sizes(Rows* r, Block* b) noexcept nogil:
+    """Apply the defaults of wg_size and wg_min. Returns whether any range is reversed."""
+    cdef const int* sizes = r.given[WG_SIZE]
+    cdef const int* mins = r.given[WG_MIN]
+    cdef int i, size, given_min, hi, lo
+    cdef int count = r.count
+    cdef int reversed = 0
+    for i in range(count):
+        size, given_min = sizes[i], mins[i]
+        hi = pick(size == NONE, MAX_WG_SIZE, size)
+        lo = pick(given_min == NONE, imax(size, 1), given_min)
+        reversed |= lo > hi
+        b.size_hi[i], b.size_lo[i] = hi, lo
+    r.lo, r.hi = b.size_lo, b.size_hi
+    return reversed
+
+
+cdef inline void settle_totals(const Model* m, Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.compiler
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* agprs = r.given[AGPRS]
+    cdef int i
+    for i in range(r.count):
+        b.totals[i] = total_vgprs(&f, vgprs[i], agprs[i])
+    r.total = b.totals
+
+
+cdef inline void sgpr_figures(
+    const Facts* facts, int count, const int* sgprs, int* out
+) noexcept nogil:
+    cdef Facts f = facts[0]
+    cdef int i
+    if f.has_sgpr_steps:
+        for i in range(count):
+            out[i] = waves_by_sgpr_steps(&f, sgprs[i])
+    elif f.sgpr_file:
+        for i in range(count):
+            out[i] = waves_by_sgpr_file(&f, sgprs[i])
+    else:
+        for i in range(count):
+            out[i] = f.max_waves
+
+
+cdef inline void figures(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.compiler
+    cdef const uint32_t* cases = m.cases
+    cdef const int* lo = r.lo
+    cdef const int* hi = r.hi
+    cdef const int* total = r.total
+    cdef const int* lds = r.given[LDS]
+    cdef int i, by_lds
+    cdef int count = r.count
+    for i in range(count):
+        by_lds = groups_by_lds(&f, lds[i])
+        b.by_lds[i] = by_lds
+        b.entry[i] = case_index(&f, group_waves(&f, lo[i]), group_waves(&f, hi[i]), by_lds)
+        b.out[BY_VGPRS][i] = waves_by_vgprs(&f, total[i])
+    sgpr_figures(&f, count, r.given[SGPRS], b.out[BY_SGPRS])
+    for i in range(count):
+        b.entry[i] = cases[b.entry[i]]
+    for i in range(count):
+        b.out[OCCUPANCY][i] = imin(
+            part(b.entry[i], CASE_MOST), imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
+        )
+
+
+cdef inline void limits(const Rows* r, Block* b) noexcept nogil:
+    cdef const int* total = r.total
+    cdef const int* sgprs = r.given[SGPRS]
+    cdef int i, occupancy, least, most
+    for i in range(r.count):
+        occupancy = b.out[OCCUPANCY][i]
+        least, most = part(b.entry[i], CASE_LEAST), part(b.entry[i], CASE_MOST)
+        b.out[BY_WG_LDS_MIN][i], b.out[BY_WG_LDS][i] = least, most
+        b.out[OCCUPANCY_MIN][i] = imin(least, occupancy)
+        b.out[LIMITED_BY][i] = (
+            LIMIT_WG_LDS * (most == occupancy)
+            | LIMIT_VGPRS * ((b.out[BY_VGPRS][i] == occupancy) & (total[i] != NONE))
+            | LIMIT_SGPRS * ((b.out[BY_SGPRS][i] == occupancy) & (sgprs[i] != NONE))
+        )
+
+
+cdef inline int hinted(const Facts* f, const Block* b, int i) noexcept nogil:
+    """The limits that get a hint: all that tie, unless at the maximum."""
+    cdef int limits = b.out[LIMITED_BY][i]
+    return limits if b.out[OCCUPANCY][i] < f.max_waves else 0
+
+
+cdef inline int or_none(int value, bint present) noexcept nogil:
+    return value | ((present != 0) - 1)
+
+
+cdef inline void hints(const Model* m, int count, Block* b) noexcept nogil:
+    cdef Facts f = m.compiler
+    cdef int i, goal, limits, groups, waves
+    for i in range(count):
+        goal, limits = b.out[OCCUPANCY][i] + 1, hinted(&f, b, i)
+        groups = part(b.entry[i], CASE_NEXT_GROUPS) * (limits & LIMIT_WG_LDS)
+        waves = part(b.entry[i], CASE_NEXT_WAVES) * (limits & LIMIT_WG_LDS)
+        b.out[NEXT_VGPRS][i] = or_none(vgpr_room(&f, goal), limits & LIMIT_VGPRS)
+        b.out[NEXT_SGPRS][i] = or_none(most_sgprs(&f, goal), limits & LIMIT_SGPRS)
+        b.out[NEXT_LDS][i] = or_none(lds_room(&f, imax(groups, 1)), groups)
+        b.out[NEXT_WG_SIZE][i] = or_none(waves << f.wave_shift, waves)
+
+
+cdef inline void llvm_hints(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef const Facts* f = &m.compiler
+    cdef int i, goal
+    for i in range(r.count):
+        b.out[LLVM_NEXT_LDS][i] = b.out[LLVM_NEXT_WG_SIZE][i] = NONE
+        if hinted(f, b, i) & LIMIT_WG_LDS:
+            goal = b.out[OCCUPANCY][i] + 1
+            b.out[LLVM_NEXT_LDS][i] = llvm_search_lds(
+                m, group_waves(f, r.lo[i]), group_waves(f, r.hi[i]), r.given[LDS][i], goal
+            )
+            b.out[LLVM_NEXT_WG_SIZE][i] = llvm_search_size(m, r.hi[i], b.by_lds[i], goal)
+
+
+cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed) noexcept nogil:
+    cdef const Facts* f = &m.compiler
+    cdef int i, vgprs, sgprs, needed, final
+    cdef bint asked, honored
+    cdef Span request, default, aim
+    for i in range(r.count):
+        request = Span(imax(r.given[REQUEST_MIN][i], 0), r.given[REQUEST_MAX][i])
+        asked = request.least > 0 or request.most > 0
+        if request.most == NONE:
+            request.most = f.max_waves
+        needed = per_simd(f, group_waves(f, r.hi[i]))
+        default = Span(imin(needed, b.out[BY_WG_LDS][i]), b.out[BY_WG_LDS][i])
+        honored = asked and is_honored(f, request, default, relaxed)
+        aim = granted(request, default) if honored else default
+        # The compiler enforces the maximum, requested or not, by padding the counts.
+        vgprs = imax(r.total[i], fewest_vgprs(f, aim.most))
+        sgprs = imax(r.given[SGPRS][i], imax(fewest_sgprs(f, aim.most), f.sgpr_fixed))
+        final = imin(default.most, imin(waves_by_vgprs(f, vgprs), waves_by_sgprs(f, sgprs)))
+        b.out[TARGET_MIN][i], b.out[TARGET_MAX][i] = aim.least, aim.most
+        b.out[HONORED][i] = honored or not asked
+        b.out[FINAL][i] = final
+        b.out[MET][i] = final >= request.least
+        b.held_vgprs[i] = vgprs if asked else r.total[i]
+        b.held_sgprs[i] = sgprs if asked else r.given[SGPRS][i]
+
+
+cdef inline void residency(const Model* m, const Rows* r, Block* b, bint padded) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* total = r.total
+    cdef const int* sgprs = r.given[SGPRS]
+    cdef const int* lds = r.given[LDS]
+    cdef const int* hi = r.hi
+    cdef int i, n, groups
+    cdef int count = r.count
+    if padded:
+        total, sgprs = b.held_vgprs, b.held_sgprs
+    if m.same_facts and not padded:
+        for i in range(count):
+            b.held_waves[i] = imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
+            b.held_by_lds[i] = b.by_lds[i]
+    else:
+        sgpr_figures(&f, count, sgprs, b.held_waves)
+        for i in range(count):
+            b.held_waves[i] = imin(b.held_waves[i], waves_by_vgprs(&f, total[i]))
+            b.held_by_lds[i] = groups_by_lds(&f, lds[i])
+    if r.total != r.given[VGPRS]:
+        refuse_agprs(&f, r, b)
+    for i in range(count):
+        b.held_waves[i] *= (
+            (total[i] <= f.vgpr_addressable)
+            & (sgprs[i] <= f.sgpr_launchable)
+            & (lds[i] <= f.lds_addressable)
+        )
+    for i in range(count):
+        n = group_waves(&f, hi[i])
+        groups = whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i]) * (hi[i] <= MAX_WG_SIZE)
+        b.out[WORKGROUPS][i] = groups
+        b.out[RESIDENT][i] = per_simd(&f, groups * n)
+        b.out[LAUNCHABLE][i] = groups > 0
+
+
+cdef inline void refuse_agprs(const Facts* f, const Rows* r, Block* b) noexcept nogil:
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* agprs = r.given[AGPRS]
+    cdef int most = 0 if f.agprs == AGPRS_NONE else MAX_REGISTER_CLASS
+    cdef int i
+    for i in range(r.count):
+        b.held_waves[i] *= (agprs[i] <= 0) | (imax(vgprs[i], agprs[i]) <= most)
+
+
+cdef inline void spares(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* total = r.total
+    cdef const int* lds = r.given[LDS]
+    cdef int i, groups, room
+    for i in range(r.count):
+        groups = b.out[WORKGROUPS][i]
+        room = vgpr_room(&f, imax(b.out[RESIDENT][i], 1)) - imax(total[i], 0)
+        b.out[SPARE_VGPRS][i] = or_none(room, (groups > 0) & (vgprs[i] != NONE))
+        b.out[SPARE_LDS][i] = or_none(lds_room(&f, imax(groups, 1)) - imax(lds[i], 0), groups)
+
+
+cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* hi = r.hi
+    cdef int* best = b.out[BEST_WG_SIZE]
+    cdef int i, n, waves
+    cdef int count = r.count
+    memset(best, 0, count * sizeof(int))
+    # The best so far is kept as waves << 8 | n, so one comparison also prefers the larger size.
+    for n in range(1, waves_in(&f, MAX_WG_SIZE) + 1):
+        for i in range(count):
+            waves = n * whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i])
+            best[i] = imax(best[i], (waves << 8 | n) * (n <= waves_in(&f, hi[i])))
+    for i in range(count):
+        best[i] = or_none(imin((best[i] & 0xFF) << f.wave_shift, hi[i]), best[i] >> 8)

@@ -1,0 +1,48 @@
+"""Work shared among threads that live for one call, so that a fork inherits none."""
+
+import operator
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from threading import Event, Lock
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or the cores that this process may use."""
+    if threads is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    return threads
+
+
+def run_all(
+    work: Callable[[T], object], items: Sequence[T], threads: int, stop: Event | None = None
+) -> None:
+    """Call `work` on each item. An error or Ctrl-C sets `stop`, which long work should watch."""
+    threads = min(threads, len(items))
+    if threads <= 1:
+        for item in items:
+            work(item)
+        return
+    stopping = stop or Event()
+    indices, lock = iter(range(len(items))), Lock()
+
+    def drain() -> None:
+        while not stopping.is_set():
+            with lock:
+                index = next(indices, None)
+            if index is None:
+                return
+            work(items[index])
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in as_completed([pool.submit(drain) for _ in range(threads)]):
+                future.result()
+        finally:
+            stopping.set()

@@ -1,0 +1,1 @@
+"""A real libLLVM, as the source of expected values and as the speed baseline."""

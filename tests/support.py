@@ -1,0 +1,85 @@
+"""What several test files share."""
+
+import csv
+import gzip
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from hypothesis import strategies as st
+
+import occsweep
+
+ROOT = Path(__file__).parent.parent
+RECORDED = ROOT / "tests" / "recorded"
+SAMPLES = ROOT / "tests" / "samples"
+COMMAND = [sys.executable, "-m", "occsweep"]
+HUGE = 2**31 - 1
+INPUTS = "wg_size wg_min vgprs agprs sgprs lds waves_per_eu_min waves_per_eu_max".split()
+
+
+def shapes(*releases):
+    """One target of each distinct shape."""
+    found = {t.shape: t for release in releases for t in occsweep.targets(release)}
+    return list(found.values())
+
+
+def label(target):
+    return f"{target.name}@{target.llvm}"
+
+
+def read_csv(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
+        return [
+            {key: int(cell) if cell.isdigit() else cell or None for key, cell in row.items()}
+            for row in csv.DictReader(file)
+        ]
+
+
+def by_target(path):
+    table = pq.read_table(path)
+    start = 0
+    for entry in table["target"].value_counts().to_pylist():
+        yield entry["values"], table.slice(start, entry["counts"]).drop_columns("target")
+        start += entry["counts"]
+
+
+def check_release(folder, release):
+    """Compare every answer that oracle/record.py wrote to `folder`. Returns the rows compared."""
+    compared = 0
+    for kind in ("rows", "requests"):
+        seen = set()
+        for name, table in by_target(folder / f"llvm{release}-{kind}.parquet"):
+            inputs = {key: table[key] for key in table.column_names if key in INPUTS}
+            outputs = [key for key in table.column_names if key not in INPUTS]
+            if "dvgpr" in name and release >= 23 and kind == "rows":
+                outputs.remove("next_vgprs")  # LLVM's is the useless 8 blocks (docs/model.md)
+            ours = occsweep.evaluate(name, llvm=release, columns=outputs, **inputs)
+            for key in outputs:
+                assert ours[key].equals(table[key].cast(ours[key].type)), (name, key)
+            seen.add(name)
+            compared += len(table)
+        assert seen >= {target.name for target in occsweep.targets(release)}
+    for name, table in by_target(folder / f"llvm{release}-limits.parquet"):
+        ours = [vars(level) for level in occsweep.register_limits(name, llvm=release)]
+        assert ours == table.to_pylist(), name
+    return compared
+
+
+def value(top, lowest=0):
+    """An input: mostly in range, sometimes left out or far beyond the hardware."""
+    small = st.integers(lowest, max(top // 6, lowest))
+    return small | st.integers(lowest, top + 8) | st.none() | st.integers(lowest, HUGE)
+
+
+@st.composite
+def kernels(draw, target):
+    wg_size = draw(value(1024, 1))
+    return {
+        "wg_size": wg_size,
+        "wg_min": draw(st.none() | st.integers(1, wg_size or 1024)),
+        "vgprs": draw(value(target.vgpr_addressable)),
+        "agprs": draw(st.none() | value(256)),
+        "sgprs": draw(value(108)),
+        "lds": draw(value(target.lds_pool)),
+    }

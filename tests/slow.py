@@ -99,6 +99,11 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
         "launchable": count > 0,
         "resident_occupancy": cdiv(count * cdiv(hi, t.wave_size), t.simds),
         "best_wg_size": best if held(best) else None,
+        "resident_occupancy_max": max(
+            cdiv(held(size) * cdiv(size, t.wave_size), t.simds)
+            for size in {lo, *sizes}
+            if size >= lo
+        ),
         "spare_vgprs": None,
         "spare_lds": None,
     }

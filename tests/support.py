@@ -5,6 +5,7 @@ import gzip
 import sys
 from pathlib import Path
 
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
@@ -57,6 +58,8 @@ def check_release(folder, release):
             ours = occsweep.evaluate(name, llvm=release, columns=outputs, **inputs)
             for key in outputs:
                 assert ours[key].equals(table[key].cast(ours[key].type)), (name, key)
+            if kind == "rows":
+                check_occupancy_alone(name, release, table)
             seen.add(name)
             compared += len(table)
         assert seen >= {target.name for target in occsweep.targets(release)}
@@ -64,6 +67,13 @@ def check_release(folder, release):
         ours = [vars(level) for level in occsweep.register_limits(name, llvm=release)]
         assert ours == table.to_pylist(), name
     return compared
+
+
+def check_occupancy_alone(name, release, table):
+    single = table.filter(pc.field("wg_min") == pc.field("wg_size"))
+    inputs = {key: single[key] for key in ("wg_size", "vgprs", "sgprs", "lds")}
+    ours = occsweep.evaluate(name, llvm=release, columns="occupancy", **inputs)
+    assert ours["occupancy"].equals(single["occupancy"]), name
 
 
 def value(top, lowest=0):

@@ -19,6 +19,12 @@ def check(target, rows):
         expected = slow.occupancy(target, **row)
         assert {key: ours[key] for key in expected} == expected, (label(target), row)
         assert occsweep.occupancy(target, **row).as_dict() == ours
+        assert (ours["blocked_by"] is None) == expected["launchable"]
+    # Single sizes with `occupancy` alone take a loop of their own.
+    plain = {key: columns[key] for key in ("vgprs", "sgprs", "lds")}
+    plain["wg_size"] = [size or 1024 for size in columns["wg_size"]]
+    alone = occsweep.evaluate(target, **plain, columns="occupancy")
+    assert alone["occupancy"].equals(occsweep.evaluate(target, **plain)["occupancy"])
 
 
 @pytest.mark.parametrize("target", ALL_SHAPES, ids=label)
@@ -55,7 +61,7 @@ def hardware(draw):
     facts = {
         "wave_size": draw(st.sampled_from([32, 64])),
         "max_waves": waves,
-        "simds": draw(st.integers(1, 4)),
+        "simds": draw(st.sampled_from([1, 2, 4])),
         "barriers": draw(st.integers(1, 128)),
         "agprs": draw(st.sampled_from(["none", "separate", "unified"])),
         "vgpr_granule": granule,

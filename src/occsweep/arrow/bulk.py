@@ -8,14 +8,14 @@ import pyarrow as pa
 from occsweep import facts
 from occsweep.arrow.inputs import Input, prepare, raise_bad_input, row_count
 from occsweep.kernel import Kernel, kernel_for
-from occsweep.kernel.columns import INPUTS, LIMITERS, OUTPUTS, choose_columns, is_relaxed
+from occsweep.kernel.columns import INPUTS, LABELS, OUTPUTS, choose_columns, is_relaxed
 from occsweep.threads import run_all, thread_count
 
 # Rows per call into the kernel: milliseconds of work, so that Ctrl-C is seen in time.
 _CHUNK = 1 << 19
 
-_TYPES = {"int": pa.int32(), "bool": pa.bool_(), "limiter": pa.dictionary(pa.int8(), pa.string())}
-_LIMITERS = pa.array(LIMITERS)
+_TYPES = {"int": pa.int32(), "bool": pa.bool_(), "text": pa.dictionary(pa.int8(), pa.string())}
+_LABELS = {column: pa.array(labels) for column, labels in LABELS.items()}
 
 
 def evaluate(
@@ -72,8 +72,9 @@ def compute(
     run_all(run, range(0, rows, _CHUNK), threads)
     arrays = []
     for field, (data, _, validity) in zip(schema, outputs.values(), strict=True):
-        if pa.types.is_dictionary(field.type):
-            arrays.append(pa.DictionaryArray.from_buffers(field.type, rows, [None, data], _LIMITERS))
+        if field.name in _LABELS:
+            labels = _LABELS[field.name]
+            arrays.append(pa.DictionaryArray.from_buffers(field.type, rows, [validity, data], labels))
         else:
             arrays.append(pa.Array.from_buffers(field.type, rows, [validity, data]))
     return pa.Table.from_arrays(arrays, schema=schema)

@@ -70,6 +70,8 @@ class Facts:
                 raise ValueError(f"{key} = {value} is outside the supported {lowest}..{highest}")
         if type(self.wave_size) is not int or self.wave_size not in (32, 64):
             raise ValueError(f"wave_size must be 32 or 64, not {self.wave_size!r}")
+        if self.simds not in (1, 2, 4):
+            raise ValueError(f"simds must be 1, 2 or 4, not {self.simds}")
         if self.agprs not in AGPR_KINDS:
             raise ValueError(f"agprs must be one of {', '.join(AGPR_KINDS)}, not {self.agprs!r}")
         if (self.sgpr_file is None) != (self.sgpr_granule is None):

@@ -10,15 +10,24 @@ REQUEST_INPUTS = ("waves_per_eu_min", "waves_per_eu_max")
 INPUTS = ("wg_size", "wg_min", "vgprs", "agprs", "sgprs", "lds", *REQUEST_INPUTS)
 POLICIES = ("llvm", "relaxed")
 
-# Indexed by the kernel's bits: 1 for workgroup/LDS, 2 for VGPRs, 4 for SGPRs.
-LIMITERS = tuple(
-    "+".join(name for bit, name in enumerate(("wg_lds", "vgprs", "sgprs")) if bits >> bit & 1)
-    for bits in range(8)
-)
+
+def _sets_of(*names: str) -> tuple[str, ...]:
+    """Each set of `names` as text, at the index that has a bit for each member."""
+    return tuple(
+        "+".join(name for bit, name in enumerate(names) if bits >> bit & 1)
+        for bits in range(1 << len(names))
+    )
+
+
+# The kernel gives a text column as indices into its labels.
+LABELS = {
+    "limited_by": _sets_of("wg_lds", "vgprs", "sgprs"),
+    "blocked_by": (*_sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
+}
 
 
 class Column(NamedTuple):
-    kind: str  # "int", "bool" or "limiter"
+    kind: str  # "int", "bool" or "text"
     group: str = "default"  # or "optional", or "request"
     nullable: bool = False
 
@@ -29,7 +38,7 @@ OUTPUTS = {
     "occupancy_wg_lds": Column("int"),
     "occupancy_vgprs": Column("int"),
     "occupancy_sgprs": Column("int"),
-    "limited_by": Column("limiter"),
+    "limited_by": Column("text"),
     "next_vgprs": Column("int", nullable=True),
     "next_sgprs": Column("int", nullable=True),
     "next_lds": Column("int", nullable=True),
@@ -43,6 +52,8 @@ OUTPUTS = {
     "best_wg_size": Column("int", "optional", nullable=True),
     "spare_vgprs": Column("int", "optional", nullable=True),
     "spare_lds": Column("int", "optional", nullable=True),
+    "resident_occupancy_max": Column("int", "optional"),
+    "blocked_by": Column("text", "optional", nullable=True),
     "target_waves_min": Column("int", "request"),
     "target_waves_max": Column("int", "request"),
     "request_honored": Column("bool", "request"),

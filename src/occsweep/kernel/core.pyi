@@ -27,6 +27,8 @@ class Occupancy:
     best_wg_size: int | None
     spare_vgprs: int | None
     spare_lds: int | None
+    resident_occupancy_max: int
+    blocked_by: str | None
     target_waves_min: int
     target_waves_max: int
     request_honored: bool
@@ -57,4 +59,6 @@ class Kernel:
         waves_per_eu_max: object,
         relaxed: bool,
     ) -> Occupancy: ...
+    def total_vgprs(self, vgprs: int, agprs: int) -> int: ...
+    def steps(self, column: str) -> list[int]: ...
     def register_limits(self, waves: int) -> tuple[int, int, int, int]: ...

@@ -7,27 +7,31 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release
 from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject_GenericGetAttr
-from libc.stdint cimport int8_t, int16_t, uint8_t, uint32_t, uint64_t
+from libc.math cimport nextafterf
+from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 import os
 
 from occsweep.facts.records import AGPR_KINDS, BOUNDS
-from occsweep.kernel.columns import INPUTS, LIMITERS, OUTPUTS, choose_columns
+from occsweep.kernel.columns import INPUTS, LABELS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
 
 cdef extern from "dispatch.h" nogil:
-    void OCC_PREFETCH(const void* address)
     bint occ_has_avx2()
+    void occ_stream(char* to, const int* values, int count)
+    void occ_stream_end()
     int imin(int a, int b)
     int imax(int a, int b)
+    float fmax_plain(float a, float b)
     int pick(bint condition, int yes, int no)
     const uint64_t OCC_GATHER_BITS
 
 include "model.pxi"
 include "cases.pxi"
 include "stages.pxi"
+include "residency.pxi"
 include "rows.pxi"
 include "result.pxi"
 
@@ -60,21 +64,26 @@ assert len(INPUTS) == INPUT_COUNT and len(OUTPUTS) == OUTPUT_COUNT
 assert BOUNDS["max_waves"][1] + 2 <= MAX_LEVELS
 
 
+cdef Divisor divisor(int value) noexcept:
+    cdef float inverse = 1.0 / value
+    return Divisor(value, nextafterf(inverse, 1) if <double>inverse * value < 1 else inverse)
+
+
 cdef Facts read_facts(facts) except *:
     cdef Facts f
     cdef int i
     f.wave_shift = facts.wave_size.bit_length() - 1
     f.max_waves = facts.max_waves
-    f.simds = facts.simds
-    f.wave_slots = f.max_waves * f.simds
+    f.simd_shift = facts.simds.bit_length() - 1
+    f.wave_slots = facts.max_waves * facts.simds
     f.barriers = facts.barriers
     f.agprs = AGPR_KINDS.index(facts.agprs)
-    f.vgpr_granule = facts.vgpr_granule
+    f.vgpr_granule = divisor(facts.vgpr_granule)
     f.vgpr_granules = facts.vgpr_file // facts.vgpr_granule
     f.vgpr_addressable = facts.vgpr_addressable
     f.flat_vgpr_limits = facts.flat_vgpr_limits
     f.sgpr_file = facts.sgpr_file or 0
-    f.sgpr_granule = facts.sgpr_granule or 1
+    f.sgpr_granule = divisor(facts.sgpr_granule or 1)
     f.sgpr_reserve = facts.sgpr_reserve
     f.sgpr_addressable = facts.sgpr_addressable
     f.sgpr_launchable = facts.max_sgprs
@@ -82,8 +91,7 @@ cdef Facts read_facts(facts) except *:
     f.has_sgpr_steps = bool(facts.sgpr_steps)
     for i in range(MAX_STEPS):
         f.sgpr_steps[i] = facts.sgpr_steps[i] if i < len(facts.sgpr_steps) else 0x7FFFFFFF
-    f.lds_pool = facts.lds_pool
-    f.lds_granule = facts.lds_granule
+    f.lds_granule = divisor(facts.lds_granule)
     f.lds_granules = facts.lds_pool // facts.lds_granule
     f.lds_addressable = facts.lds_per_workgroup
     return f
@@ -153,6 +161,7 @@ cdef class Kernel:
             raise ValueError(f"rows {start} to {stop} are not a valid range")
         memset(&job, 0, sizeof(job))
         job.model, job.start, job.stop, job.relaxed = &self.model, start, stop, relaxed
+        job.streaming = stop - start >= STREAMING_ROWS
         for column, name in enumerate(INPUTS):
             source = &job.inputs[column]
             values, source.checked = inputs.get(name, (NONE, True))
@@ -192,6 +201,18 @@ cdef class Kernel:
             raise reversed_range(wg_min, wg_size)
         return result
 
+    def total_vgprs(self, int vgprs, int agprs):
+        """The VGPRs that `vgprs` architectural ones and `agprs` take together."""
+        return total_vgprs(&self.model.compiler, vgprs, agprs)
+
+    def steps(self, column):
+        """The values of an input after which anything but a spare amount can change.
+
+        For `vgprs`, that is the total.
+        """
+        cdef int index = INPUTS.index(column)
+        return sorted({*steps(&self.model.compiler, index), *steps(&self.model.hardware, index)})
+
     def register_limits(self, int waves):
         """The release's fewest and most VGPRs, then SGPRs, for `waves` per SIMD."""
         cdef const Facts* f = &self.model.compiler
@@ -201,6 +222,25 @@ cdef class Kernel:
             fewest_vgprs(f, waves), most_vgprs(f, waves),
             fewest_sgprs(f, waves), most_sgprs(f, waves),
         )
+
+
+cdef list steps(const Facts* f, int column):
+    cdef int x, last
+    if column == WG_SIZE:
+        last = max(f.wave_slots, waves_in(f, MAX_WG_SIZE))
+        return [x << f.wave_shift for x in range(1, last + 1)]
+    if column == VGPRS:
+        last = f.vgpr_granules * f.vgpr_granule.value
+        found = [x for x in range(last) if waves_by_vgprs(f, x) != waves_by_vgprs(f, x + 1)]
+        return [*found, f.vgpr_addressable]
+    if column == SGPRS:
+        found = [x for x in range(f.sgpr_file) if waves_by_sgprs(f, x) != waves_by_sgprs(f, x + 1)]
+        return [*found, f.sgpr_launchable]
+    if column == LDS:
+        last = f.lds_granules * f.lds_granule.value + 1
+        found = [x for x in range(last) if groups_by_lds(f, x) != groups_by_lds(f, x + 1)]
+        return [*found, f.lds_addressable]
+    raise ValueError(f"{INPUTS[column]} has no steps of its own")
 
 
 cdef inline int scalar(int column, value) except -2:

@@ -7,33 +7,36 @@ cdef enum:
     MAX_REGISTER_CLASS = 256
     MAX_STEPS = 5
     STEPS_TOP = 10  # the waves at the first of Facts.sgpr_steps
-    # Above any register file, and low enough for quotient() to stay exact.
-    MANY_REGISTERS = 1 << 20
+    # Above any register file or LDS pool, and low enough for the divisions to stay exact.
+    VAST = 3 << 20
     AGPRS_NONE = 0
     AGPRS_SEPARATE = 1
     AGPRS_UNIFIED = 2
 
+cdef struct Divisor:
+    int value
+    float inverse  # the least float that is at least 1 / value
+
 cdef struct Facts:
     int wave_shift  # log2 of the wave size
     int max_waves
-    int simds
+    int simd_shift  # log2 of the SIMDs that a workgroup spreads over
     int wave_slots  # max_waves * simds
     int barriers
     int agprs
-    int vgpr_granule
+    Divisor vgpr_granule
     int vgpr_granules  # in the file
     int vgpr_addressable
     bint flat_vgpr_limits
     int sgpr_file  # 0 where SGPRs never limit
-    int sgpr_granule
+    Divisor sgpr_granule
     int sgpr_reserve
     int sgpr_addressable
     int sgpr_launchable
     int sgpr_fixed
     bint has_sgpr_steps
     int sgpr_steps[MAX_STEPS]
-    int lds_pool
-    int lds_granule
+    Divisor lds_granule
     int lds_granules  # in the pool
     int lds_addressable
 
@@ -44,8 +47,20 @@ cdef inline int quotient(int a, int b) noexcept nogil:
     return <int>(<float>a / <float>b)
 
 
-cdef inline int cdiv(int a, int b) noexcept nogil:
-    return quotient(a + b - 1, b)
+cdef inline int div(int a, Divisor b) noexcept nogil:
+    # A third of the latency of quotient(), and exact for a < 2**22: the inverse never falls
+    # short, and overshoots by less than 1 / a.
+    return <int>(<float>a * b.inverse)
+
+
+cdef inline int cdiv(int a, Divisor b) noexcept nogil:
+    return div(a + (b.value - 1), b)
+
+
+cdef inline int holders(int granules, Divisor granule, int amount) noexcept nogil:
+    """How many takers of `amount` a store of `granules` serves; at least 128 if they take none."""
+    cdef float each = cdiv(imin(amount, VAST), granule)
+    return <int>(<float>granules / fmax_plain(each, 1.0 / 128))
 
 
 cdef inline int clamp(int x, int lowest, int highest) noexcept nogil:
@@ -55,21 +70,28 @@ cdef inline int clamp(int x, int lowest, int highest) noexcept nogil:
 # Registers
 
 cdef inline int total_vgprs(const Facts* f, int vgprs, int agprs) noexcept nogil:
-    cdef int v = clamp(vgprs, 0, MANY_REGISTERS)
-    cdef int a = imin(agprs, MANY_REGISTERS)
+    cdef int v = clamp(vgprs, 0, VAST)
+    cdef int a = imin(agprs, VAST)
     cdef int total = ((v + 3) & ~3) + a if f.agprs == AGPRS_UNIFIED else imax(v, a)
     return total if (a > 0) & (f.agprs != AGPRS_NONE) else vgprs
 
 
+cdef inline int vgpr_holders(const Facts* f, int total) noexcept nogil:
+    return holders(f.vgpr_granules, f.vgpr_granule, total)
+
+
 cdef inline int waves_by_vgprs(const Facts* f, int total) noexcept nogil:
-    # NONE counts as one granule, of which every file holds max_waves.
-    cdef int granules = cdiv(clamp(total, 1, MANY_REGISTERS), f.vgpr_granule)
-    return clamp(quotient(f.vgpr_granules, granules), 1, f.max_waves)
+    return clamp(vgpr_holders(f, total), 1, f.max_waves)
+
+
+cdef inline int sgpr_holders(const Facts* f, int sgprs) noexcept nogil:
+    # 0 and NONE count as one granule, of which every file holds max_waves.
+    cdef float granules = cdiv(clamp(sgprs, 1, VAST), f.sgpr_granule)
+    return <int>(<float>f.sgpr_file / (granules * f.sgpr_granule.value + f.sgpr_reserve))
 
 
 cdef inline int waves_by_sgpr_file(const Facts* f, int sgprs) noexcept nogil:
-    cdef int taken = cdiv(clamp(sgprs, 1, MANY_REGISTERS), f.sgpr_granule) * f.sgpr_granule
-    return clamp(quotient(f.sgpr_file, taken + f.sgpr_reserve), 1, f.max_waves)
+    return clamp(sgpr_holders(f, sgprs), 1, f.max_waves)
 
 
 cdef inline int waves_by_sgpr_steps(const Facts* f, int sgprs) noexcept nogil:
@@ -77,7 +99,7 @@ cdef inline int waves_by_sgpr_steps(const Facts* f, int sgprs) noexcept nogil:
     cdef int step
     for step in range(MAX_STEPS):
         waves -= sgprs > f.sgpr_steps[step]
-    return f.max_waves if sgprs == NONE else waves
+    return pick(sgprs == NONE, f.max_waves, waves)
 
 
 cdef inline int waves_by_sgprs(const Facts* f, int sgprs) noexcept nogil:
@@ -87,7 +109,7 @@ cdef inline int waves_by_sgprs(const Facts* f, int sgprs) noexcept nogil:
 
 
 cdef inline int vgpr_room(const Facts* f, int waves) noexcept nogil:
-    return imin(quotient(f.vgpr_granules, waves) * f.vgpr_granule, f.vgpr_addressable)
+    return imin(quotient(f.vgpr_granules, waves) * f.vgpr_granule.value, f.vgpr_addressable)
 
 
 cdef inline int most_vgprs(const Facts* f, int waves) noexcept nogil:
@@ -103,7 +125,7 @@ cdef inline int fewest_vgprs(const Facts* f, int waves) noexcept nogil:
 
 cdef inline int sgpr_room(const Facts* f, int waves) noexcept nogil:
     cdef int share = imax(quotient(f.sgpr_file, waves) - f.sgpr_reserve, 0)
-    return quotient(share, f.sgpr_granule) * f.sgpr_granule
+    return div(share, f.sgpr_granule) * f.sgpr_granule.value
 
 
 cdef inline int most_sgprs(const Facts* f, int waves) noexcept nogil:
@@ -128,26 +150,27 @@ cdef inline int group_waves(const Facts* f, int size) noexcept nogil:
     return imin(waves_in(f, size), f.wave_slots + 1)
 
 
+cdef inline int lds_holders(const Facts* f, int lds) noexcept nogil:
+    return holders(f.lds_granules, f.lds_granule, lds)
+
+
 cdef inline int groups_by_lds(const Facts* f, int lds) noexcept nogil:
     # More than wave_slots workgroups never run, so that is the highest count told apart.
-    cdef int granules = cdiv(clamp(lds, 1, f.lds_pool + 1), f.lds_granule)
-    # All ones without LDS. A condition here would put the divisions behind a branch.
-    cdef int unlimited = ((lds - 1) >> 31) & 0xFF
-    return imin(quotient(f.lds_granules, granules) | unlimited, f.wave_slots)
+    return imin(lds_holders(f, lds), f.wave_slots)
 
 
 cdef inline int lds_room(const Facts* f, int groups) noexcept nogil:
-    return imin(quotient(f.lds_granules, groups) * f.lds_granule, f.lds_addressable)
+    return imin(quotient(f.lds_granules, groups) * f.lds_granule.value, f.lds_addressable)
 
 
 cdef inline int whole_groups(const Facts* f, int waves, int n, int by_lds) noexcept nogil:
     """Workgroups of n waves per CU, where each SIMD can hold `waves`."""
     cdef int barriers = pick(n == 1, f.wave_slots, f.barriers)
-    return imin(quotient(waves * f.simds, n), imin(barriers, by_lds))
+    return imin(quotient(waves << f.simd_shift, n), imin(barriers, by_lds))
 
 
 cdef inline int per_simd(const Facts* f, int waves) noexcept nogil:
-    return cdiv(waves, f.simds)
+    return (waves + ((1 << f.simd_shift) - 1)) >> f.simd_shift
 
 
 cdef struct Span:
@@ -166,10 +189,10 @@ cdef inline Span waves_by_groups(const Facts* f, int n_lo, int n_hi, int by_lds)
         low, high = high, low
     else:
         if g_hi:
-            floor = cdiv(f.wave_slots, g_hi + 1) * g_hi
+            floor = quotient(f.wave_slots + g_hi, g_hi + 1) * g_hi
             low -= g_hi * imin(quotient(imax(low - floor, 0), g_hi), n_hi - n_lo)
         high += g_lo * imin(quotient(f.wave_slots - high, g_lo), n_hi - n_lo)
-    return Span(imax(quotient(low, f.simds), 1), imax(per_simd(f, high), 1))
+    return Span(imax(low >> f.simd_shift, 1), imax(per_simd(f, high), 1))
 
 
 # amdgpu-waves-per-eu

@@ -50,9 +50,11 @@ cdef class Occupancy:
             self.fill(ALL_COLUMNS)
         cdef int value = self.values[column]
         kind = COLUMN_KINDS[column]
+        if value == NONE:
+            return None
         if kind == "int":
-            return None if value == NONE else value
-        return LIMITERS[value] if kind == "limiter" else value != 0
+            return value
+        return LABELS[name][value] if kind == "text" else value != 0
 
     def __dir__(self):
         return [*OUTPUTS, "as_dict"]

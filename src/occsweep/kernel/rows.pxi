@@ -8,7 +8,7 @@ cdef struct Input:
 
 cdef struct Output:
     char* data  # NULL where the column is not wanted
-    int width  # bytes per value: 1, 2 or 4; 0 for one bit
+    int width  # bytes per value: 1 or 4; 0 for one bit
     uint8_t* validity  # NULL where the column has no nulls
 
 cdef struct Job:
@@ -16,16 +16,19 @@ cdef struct Job:
     Py_ssize_t start  # a multiple of 8, so that no two jobs share a byte of a bitmap
     Py_ssize_t stop
     bint relaxed
+    bint streaming  # the outputs are too large to stay in the cache
     uint32_t wanted  # a bit for each output
     Input inputs[INPUT_COUNT]
     Output outputs[OUTPUT_COUNT]
 
 cdef enum:
+    STREAMING_ROWS = 1 << 19
     WANT_HINTS = 1 << NEXT_VGPRS | 1 << NEXT_SGPRS | 1 << NEXT_LDS | 1 << NEXT_WG_SIZE
     WANT_LLVM_HINTS = 1 << LLVM_NEXT_LDS | 1 << LLVM_NEXT_WG_SIZE
     WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS
-    WANT_BEST = 1 << BEST_WG_SIZE
-    WANT_RESIDENCY = 1 << WORKGROUPS | 1 << RESIDENT | 1 << LAUNCHABLE | WANT_SPARES | WANT_BEST
+    WANT_BEST = 1 << BEST_WG_SIZE | 1 << RESIDENT_MAX
+    WANT_GROUPS = 1 << WORKGROUPS | 1 << RESIDENT | 1 << LAUNCHABLE
+    WANT_RESIDENCY = WANT_GROUPS | WANT_SPARES | WANT_BEST | 1 << BLOCKED_BY
     WANT_REQUEST = 1 << TARGET_MIN | 1 << TARGET_MAX | 1 << HONORED | 1 << FINAL | 1 << MET
     WANT_FIGURES = 1 << OCCUPANCY | 1 << BY_VGPRS | 1 << BY_SGPRS
 
@@ -62,33 +65,37 @@ cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
         spares(m, r, b)
     if wanted & WANT_BEST:
         best_sizes(m, r, b)
+    if wanted & 1 << BLOCKED_BY:
+        blockers(r, b)
     return False
 
 
 cdef inline bint load(const Job* job, int column, Py_ssize_t at, Rows* r, Block* b) noexcept nogil:
-    """Point the rows at this block of one input. Returns whether a value is out of range."""
+    """Point the rows at this block of one input. Returns whether a value does not fit."""
     cdef const Input* source = &job.inputs[column]
-    cdef const char* first = source.data + at * source.width
-    cdef const int* narrow = <const int*>first
-    cdef const uint64_t* wide = <const uint64_t*>first
-    cdef int* copy = b.copies[column]
-    cdef int i, lowest = 0x7FFFFFFF
-    cdef int count = r.count
+    cdef const uint64_t* wide
+    cdef int i
     cdef uint64_t bits = 0
-    if at + 2 * BLOCK <= job.stop:
-        for i in range(BLOCK * source.width // 64):
-            OCC_PREFETCH(first + BLOCK * source.width + 64 * i)
-    if source.width == 8:
-        for i in range(count):
+    if source.width == 4:
+        r.given[column] = <const int*>source.data + at
+    else:
+        wide = <const uint64_t*>source.data + at
+        for i in range(r.count):
             bits |= wide[i]
-            copy[i] = <int>wide[i]
-        narrow = copy
-    r.given[column] = narrow
-    if source.checked:
-        return False
-    for i in range(count):
-        lowest = min(lowest, narrow[i])
-    return bits >> 31 != 0 or lowest < (column <= WG_MIN)
+            b.copies[column][i] = <int>wide[i]
+    return bits >> 31 != 0
+
+
+cdef inline bint any_too_low(const Job* job, const Rows* r) noexcept nogil:
+    cdef int column, i, lowest
+    for column in range(INPUT_COUNT):
+        if not job.inputs[column].checked:
+            lowest = 1
+            for i in range(r.count):
+                lowest = imin(lowest, r.given[column][i])
+            if lowest < (column <= WG_MIN):
+                return True
+    return False
 
 
 cdef inline void store_bits(uint8_t* to, const int* values, int count, int above) noexcept nogil:
@@ -103,16 +110,15 @@ cdef inline void store_bits(uint8_t* to, const int* values, int count, int above
         to[i] = (word * OCC_GATHER_BITS) >> 56
 
 
-cdef inline void store(const Output* to, Py_ssize_t at, const int* values, int count) noexcept nogil:
+cdef inline void store(
+    const Output* to, Py_ssize_t at, const int* values, int count, bint streaming
+) noexcept nogil:
     cdef int8_t* bytes
-    cdef int16_t* shorts
     cdef int i
-    if to.width == 4:
+    if to.width == 4 and streaming:
+        occ_stream(to.data + 4 * at, values, count)
+    elif to.width == 4:
         memcpy(to.data + 4 * at, values, 4 * count)
-    elif to.width == 2:
-        shorts = <int16_t*>to.data + at
-        for i in range(count):
-            shorts[i] = values[i]
     elif to.width == 1:
         bytes = <int8_t*>to.data + at
         for i in range(count):
@@ -123,11 +129,30 @@ cdef inline void store(const Output* to, Py_ssize_t at, const int* values, int c
         store_bits(to.validity + at // 8, values, count, NONE)
 
 
+cdef inline bint is_plain(const Job* job) noexcept nogil:
+    """Whether `occupancy_alone` can do the job."""
+    cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
+    cdef int column
+    for column in range(INPUT_COUNT):
+        if column not in (WG_SIZE, VGPRS, SGPRS, LDS) and not is_absent(job, column):
+            return False
+    return (
+        job.wanted == 1 << OCCUPANCY
+        and job.outputs[<int>OCCUPANCY].width == 4
+        and not (sizes.checked and (sizes.data or sizes.constant == NONE))
+        and not job.model.compiler.has_sgpr_steps
+    )
+
+
 cdef inline bint run(const Job* job) noexcept nogil:
     """Returns whether an input was bad, in which case the outputs are incomplete."""
+    cdef const Facts* f = &job.model.compiler
     cdef Block b
     cdef Rows r
     cdef int column, i
+    cdef int* out
+    cdef bint plain = is_plain(job)
+    cdef bint suspect
     cdef Py_ssize_t at = job.start
     for column in range(INPUT_COUNT):
         r.given[column] = b.copies[column]
@@ -138,10 +163,20 @@ cdef inline bint run(const Job* job) noexcept nogil:
         for column in range(INPUT_COUNT):
             if job.inputs[column].data and load(job, column, at, &r, &b):
                 return True
-        if compute(job, &r, &b):
-            return True
-        for column in range(OUTPUT_COUNT):
-            if job.outputs[column].data:
-                store(&job.outputs[column], at, b.out[column], r.count)
+        if plain:
+            out = <int*>job.outputs[<int>OCCUPANCY].data + at
+            if f.sgpr_file:
+                suspect = occupancy_alone(f, &r, out, True)
+            else:
+                suspect = occupancy_alone(f, &r, out, False)
+            if suspect and any_too_low(job, &r):
+                return True
+        else:
+            if any_too_low(job, &r) or compute(job, &r, &b):
+                return True
+            for column in range(OUTPUT_COUNT):
+                if job.outputs[column].data:
+                    store(&job.outputs[column], at, b.out[column], r.count, job.streaming)
         at += BLOCK
+    occ_stream_end()
     return False

@@ -13,7 +13,7 @@ cdef enum:  # in the order of columns.OUTPUTS
     OCCUPANCY, OCCUPANCY_MIN, BY_WG_LDS, BY_VGPRS, BY_SGPRS, LIMITED_BY
     NEXT_VGPRS, NEXT_SGPRS, NEXT_LDS, NEXT_WG_SIZE, WORKGROUPS, RESIDENT, LAUNCHABLE
     BY_WG_LDS_MIN, LLVM_NEXT_LDS, LLVM_NEXT_WG_SIZE, BEST_WG_SIZE, SPARE_VGPRS, SPARE_LDS
-    TARGET_MIN, TARGET_MAX, HONORED, FINAL, MET, OUTPUT_COUNT
+    RESIDENT_MAX, BLOCKED_BY, TARGET_MIN, TARGET_MAX, HONORED, FINAL, MET, OUTPUT_COUNT
 
 cdef enum:  # the bits of limited_by
     LIMIT_WG_LDS = 1
@@ -33,6 +33,7 @@ cdef struct Block:
     int held_sgprs[BLOCK]
     int held_by_lds[BLOCK]
     int held_waves[BLOCK]  # by registers; 0 if they or LDS rule out a launch
+    int excess[BLOCK]  # the bits of blocked_by, but for the size
 
 cdef struct Rows:
     int count
@@ -107,6 +108,32 @@ cdef inline void figures(const Model* m, const Rows* r, Block* b) noexcept nogil
         b.out[OCCUPANCY][i] = imin(
             part(b.entry[i], CASE_MOST), imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
         )
+
+
+cdef inline bint occupancy_alone(
+    const Facts* facts, const Rows* r, int* out, bint by_sgpr_file
+) noexcept nogil:
+    """`figures` for single sizes and no other column. Returns whether an input is suspect.
+
+    One pass reads, checks, computes and writes, so that the arithmetic hides in the wait for
+    memory. For a single size, that is also cheaper than looking up its case.
+    """
+    cdef Facts f = facts[0]
+    cdef const int* sizes = r.given[WG_SIZE]
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* sgprs = r.given[SGPRS]
+    cdef const int* lds = r.given[LDS]
+    cdef int i, n, groups, waves
+    cdef int signs = 0
+    for i in range(r.count):
+        signs |= <int>(<unsigned>sizes[i] - 1) | sizes[i] | vgprs[i] | sgprs[i] | lds[i]
+        n = waves_in(&f, sizes[i])
+        groups = whole_groups(&f, f.max_waves, n, lds_holders(&f, lds[i]))
+        waves = imin(per_simd(&f, n * groups), vgpr_holders(&f, vgprs[i]))
+        if by_sgpr_file:
+            waves = imin(waves, sgpr_holders(&f, sgprs[i]))
+        out[i] = imax(waves, 1)
+    return signs < 0
 
 
 cdef inline void limits(const Rows* r, Block* b) noexcept nogil:
@@ -185,76 +212,3 @@ cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed)
         b.out[MET][i] = final >= request.least
         b.held_vgprs[i] = vgprs if asked else r.total[i]
         b.held_sgprs[i] = sgprs if asked else r.given[SGPRS][i]
-
-
-cdef inline void residency(const Model* m, const Rows* r, Block* b, bint padded) noexcept nogil:
-    cdef Facts f = m.hardware
-    cdef const int* total = r.total
-    cdef const int* sgprs = r.given[SGPRS]
-    cdef const int* lds = r.given[LDS]
-    cdef const int* hi = r.hi
-    cdef int i, n, groups
-    cdef int count = r.count
-    if padded:
-        total, sgprs = b.held_vgprs, b.held_sgprs
-    if m.same_facts and not padded:
-        for i in range(count):
-            b.held_waves[i] = imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
-            b.held_by_lds[i] = b.by_lds[i]
-    else:
-        sgpr_figures(&f, count, sgprs, b.held_waves)
-        for i in range(count):
-            b.held_waves[i] = imin(b.held_waves[i], waves_by_vgprs(&f, total[i]))
-            b.held_by_lds[i] = groups_by_lds(&f, lds[i])
-    if r.total != r.given[VGPRS]:
-        refuse_agprs(&f, r, b)
-    for i in range(count):
-        b.held_waves[i] *= (
-            (total[i] <= f.vgpr_addressable)
-            & (sgprs[i] <= f.sgpr_launchable)
-            & (lds[i] <= f.lds_addressable)
-        )
-    for i in range(count):
-        n = group_waves(&f, hi[i])
-        groups = whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i]) * (hi[i] <= MAX_WG_SIZE)
-        b.out[WORKGROUPS][i] = groups
-        b.out[RESIDENT][i] = per_simd(&f, groups * n)
-        b.out[LAUNCHABLE][i] = groups > 0
-
-
-cdef inline void refuse_agprs(const Facts* f, const Rows* r, Block* b) noexcept nogil:
-    cdef const int* vgprs = r.given[VGPRS]
-    cdef const int* agprs = r.given[AGPRS]
-    cdef int most = 0 if f.agprs == AGPRS_NONE else MAX_REGISTER_CLASS
-    cdef int i
-    for i in range(r.count):
-        b.held_waves[i] *= (agprs[i] <= 0) | (imax(vgprs[i], agprs[i]) <= most)
-
-
-cdef inline void spares(const Model* m, const Rows* r, Block* b) noexcept nogil:
-    cdef Facts f = m.hardware
-    cdef const int* vgprs = r.given[VGPRS]
-    cdef const int* total = r.total
-    cdef const int* lds = r.given[LDS]
-    cdef int i, groups, room
-    for i in range(r.count):
-        groups = b.out[WORKGROUPS][i]
-        room = vgpr_room(&f, imax(b.out[RESIDENT][i], 1)) - imax(total[i], 0)
-        b.out[SPARE_VGPRS][i] = or_none(room, (groups > 0) & (vgprs[i] != NONE))
-        b.out[SPARE_LDS][i] = or_none(lds_room(&f, imax(groups, 1)) - imax(lds[i], 0), groups)
-
-
-cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept nogil:
-    cdef Facts f = m.hardware
-    cdef const int* hi = r.hi
-    cdef int* best = b.out[BEST_WG_SIZE]
-    cdef int i, n, waves
-    cdef int count = r.count
-    memset(best, 0, count * sizeof(int))
-    # The best so far is kept as waves << 8 | n, so one comparison also prefers the larger size.
-    for n in range(1, waves_in(&f, MAX_WG_SIZE) + 1):
-        for i in range(count):
-            waves = n * whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i])
-            best[i] = imax(best[i], (waves << 8 | n) * (n <= waves_in(&f, hi[i])))
-    for i in range(count):
-        best[i] = or_none(imin((best[i] & 0xFF) << f.wave_shift, hi[i]), best[i] >> 8)

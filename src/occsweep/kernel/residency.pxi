@@ -1,0 +1,98 @@
+# The stages for residency, which always uses the hardware's facts.
+
+cdef enum:  # the bits of blocked_by
+    BLOCKED_WG_SIZE = 1
+    BLOCKED_VGPRS = 2
+    BLOCKED_AGPRS = 4
+    BLOCKED_SGPRS = 8
+    BLOCKED_LDS = 16
+    NO_ROOM = 32  # nothing is too large alone, but a CU cannot hold one whole workgroup
+
+
+cdef inline void residency(const Model* m, const Rows* r, Block* b, bint padded) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* total = r.total
+    cdef const int* sgprs = r.given[SGPRS]
+    cdef const int* lds = r.given[LDS]
+    cdef const int* hi = r.hi
+    cdef int i, n, groups
+    cdef int count = r.count
+    if padded:
+        total, sgprs = b.held_vgprs, b.held_sgprs
+    if m.same_facts and not padded:
+        for i in range(count):
+            b.held_waves[i] = imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
+            b.held_by_lds[i] = b.by_lds[i]
+    else:
+        sgpr_figures(&f, count, sgprs, b.held_waves)
+        for i in range(count):
+            b.held_waves[i] = imin(b.held_waves[i], waves_by_vgprs(&f, total[i]))
+            b.held_by_lds[i] = groups_by_lds(&f, lds[i])
+    for i in range(count):
+        b.excess[i] = (
+            pick(total[i] > f.vgpr_addressable, BLOCKED_VGPRS, 0)
+            | pick(sgprs[i] > f.sgpr_launchable, BLOCKED_SGPRS, 0)
+            | pick(lds[i] > f.lds_addressable, BLOCKED_LDS, 0)
+        )
+    if r.total != r.given[VGPRS]:
+        check_agprs(&f, r, b)
+    for i in range(count):
+        b.held_waves[i] = pick(b.excess[i], 0, b.held_waves[i])
+        n = group_waves(&f, hi[i])
+        groups = whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i]) * (hi[i] <= MAX_WG_SIZE)
+        b.out[WORKGROUPS][i] = groups
+        b.out[RESIDENT][i] = per_simd(&f, groups * n)
+        b.out[LAUNCHABLE][i] = groups > 0
+
+
+cdef inline void check_agprs(const Facts* f, const Rows* r, Block* b) noexcept nogil:
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* agprs = r.given[AGPRS]
+    cdef int most = 0 if f.agprs == AGPRS_NONE else MAX_REGISTER_CLASS
+    cdef int i
+    for i in range(r.count):
+        b.excess[i] |= pick(agprs[i] > most, BLOCKED_AGPRS, 0)
+        b.excess[i] |= pick((agprs[i] > 0) & (vgprs[i] > MAX_REGISTER_CLASS), BLOCKED_VGPRS, 0)
+
+
+cdef inline void blockers(const Rows* r, Block* b) noexcept nogil:
+    cdef const int* hi = r.hi
+    cdef int i, excess
+    for i in range(r.count):
+        excess = b.excess[i] | pick(hi[i] > MAX_WG_SIZE, BLOCKED_WG_SIZE, 0)
+        b.out[BLOCKED_BY][i] = or_none(pick(excess, excess, NO_ROOM), b.out[WORKGROUPS][i] == 0)
+
+
+cdef inline void spares(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* vgprs = r.given[VGPRS]
+    cdef const int* total = r.total
+    cdef const int* lds = r.given[LDS]
+    cdef int i, groups, room
+    for i in range(r.count):
+        groups = b.out[WORKGROUPS][i]
+        room = vgpr_room(&f, imax(b.out[RESIDENT][i], 1)) - imax(total[i], 0)
+        b.out[SPARE_VGPRS][i] = or_none(room, (groups > 0) & (vgprs[i] != NONE))
+        b.out[SPARE_LDS][i] = or_none(lds_room(&f, imax(groups, 1)) - imax(lds[i], 0), groups)
+
+
+cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* lo = r.lo
+    cdef const int* hi = r.hi
+    cdef int* best = b.out[BEST_WG_SIZE]
+    cdef int* in_range = b.out[RESIDENT_MAX]
+    cdef int i, n, waves
+    cdef int count = r.count
+    memset(best, 0, count * sizeof(int))
+    memset(in_range, 0, count * sizeof(int))
+    for n in range(1, waves_in(&f, MAX_WG_SIZE) + 1):
+        for i in range(count):
+            waves = n * whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i])
+            waves *= n <= waves_in(&f, hi[i])
+            # Kept as waves << 8 | n, so that one comparison also prefers the larger size.
+            best[i] = imax(best[i], waves << 8 | n)
+            in_range[i] = imax(in_range[i], waves * (n >= waves_in(&f, lo[i])))
+    for i in range(count):
+        best[i] = or_none(imin((best[i] & 0xFF) << f.wave_shift, hi[i]), best[i] >> 8)
+        in_range[i] = per_simd(&f, in_range[i])

@@ -10,10 +10,18 @@ from occsweep.version import __version__
 
 if TYPE_CHECKING:
     from occsweep.arrow.bulk import evaluate
+    from occsweep.lookup.header import c_header
+    from occsweep.lookup.tables import tables
+    from occsweep.sweeps.definition import read_definition
+    from occsweep.sweeps.run import sweep
 
 # These need pyarrow, whose import takes longer than all the rest.
 _ON_FIRST_USE = {
     "evaluate": "arrow.bulk",
+    "c_header": "lookup.header",
+    "tables": "lookup.tables",
+    "read_definition": "sweeps.definition",
+    "sweep": "sweeps.run",
 }
 
 __all__ = [
@@ -21,7 +29,11 @@ __all__ = [
     "Target",
     "__version__",
     "budget",
+    "c_header",
     "evaluate",
+    "read_definition",
+    "sweep",
+    "tables",
     "occupancy",
     "register_limits",
     "target",

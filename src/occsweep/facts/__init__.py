@@ -1,7 +1,7 @@
 """Hardware facts and the names that lead to them. Imports neither NumPy nor pyarrow."""
 
 from occsweep.facts.names import TargetLike, Targets, select, target, targets
-from occsweep.facts.records import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Facts, Target
+from occsweep.facts.records import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Facts, Target, by_shape
 from occsweep.facts.releases import NEWEST, RELEASES
 from occsweep.facts.what_ifs import what_if
 
@@ -15,6 +15,7 @@ __all__ = [
     "Target",
     "TargetLike",
     "Targets",
+    "by_shape",
     "select",
     "target",
     "targets",

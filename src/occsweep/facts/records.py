@@ -1,5 +1,6 @@
 """The flat records of facts that the kernel works from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -142,3 +143,11 @@ class Target(Facts):
 
     def __str__(self) -> str:
         return self.name
+
+
+def by_shape(targets: Iterable[Target]) -> list[list[Target]]:
+    """Groups of targets that give the same results, in order of first appearance."""
+    groups: dict[object, list[Target]] = {}
+    for target in targets:
+        groups.setdefault((target.shape, target.llvm), []).append(target)
+    return list(groups.values())

@@ -5,12 +5,12 @@ from functools import lru_cache
 from occsweep import facts
 from occsweep.kernel.core import Kernel, Occupancy, set_simd, simd
 
-__all__ = ["Kernel", "Occupancy", "kernel_for", "set_simd", "simd"]
+__all__ = ["Kernel", "Occupancy", "kernel_for", "kernel_for_shape", "set_simd", "simd"]
 
 # A kernel holds a table of 0.1 to 9 MB, so a search over what-if targets must not keep them all.
-_for_shape = lru_cache(maxsize=64)(Kernel)
+kernel_for_shape = lru_cache(maxsize=64)(Kernel)
 
 
 @lru_cache(maxsize=64)
 def kernel_for(target: facts.TargetLike, llvm: int | None = None) -> Kernel:
-    return _for_shape(*facts.target(target, llvm=llvm).shape)
+    return kernel_for_shape(*facts.target(target, llvm=llvm).shape)

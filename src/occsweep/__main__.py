@@ -1,0 +1,5 @@
+import sys
+
+from occsweep.cli import main
+
+sys.exit(main())

@@ -1,0 +1,54 @@
+"""The `occsweep` command. Each subcommand parses, calls the library and prints."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from occsweep.cli.common import Parser, complain
+from occsweep.version import __version__
+
+_COMMANDS = {
+    "sweep": "write the occupancy of a grid of configurations to Parquet",
+    "targets": "list the targets and their hardware facts",
+    "calc": "report on one kernel, with llvm-calc-occupancy's flags",
+    "tables": "write complete lookup tables, or a C header",
+    "inspect": "read kernels from code objects, libraries, assembly, logs and Triton caches",
+    "annotate": "add the output columns to a CSV, TSV or Parquet table",
+    "plot": "draw one kernel's limits, or a heat map over two axes",
+}
+
+
+def _run(argv: list[str]) -> int:
+    parser = Parser(prog="occsweep", description="Exact AMD GPU occupancy, on every gfx target.")
+    parser.add_argument("--version", action="version", version=f"occsweep {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, job in _COMMANDS.items():
+        command = commands.add_parser(name, help=job, description=job[0].upper() + job[1:] + ".")
+        # Only the chosen one is imported, which keeps pyarrow out of `calc`.
+        if argv[:1] == [name]:
+            module = import_module(f"occsweep.cli.{name}")
+            module.add_arguments(command)
+            return int(module.run(command.parse_intermixed_args(argv[1:])) or 0)
+    parser.parse_args(argv or ["--help"])
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+            status = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `occsweep targets | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        complain("error", "interrupted")
+        return 130
+    except (ValueError, TypeError, OSError, ImportError) as error:
+        complain("error", error)
+        return 1

@@ -1,0 +1,115 @@
+"""Flags and messages that the commands share."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from occsweep import facts
+from occsweep.kernel.columns import POLICIES
+from occsweep.text import describe, parse_size, printable
+
+MEANINGS = {
+    "wg_size": "threads per workgroup, or the top of a range",
+    "wg_min": "the bottom of a range of workgroup sizes",
+    "vgprs": "VGPRs per lane: architectural if AGPRs are given, else the total",
+    "agprs": "AGPRs per lane",
+    "sgprs": "SGPRs per wave, with VCC, flat scratch and XNACK",
+    "lds": "LDS bytes per workgroup, static plus dynamic",
+    "waves_per_eu_min": "the minimum of an amdgpu-waves-per-eu request",
+    "waves_per_eu_max": "the maximum of an amdgpu-waves-per-eu request",
+}
+AXIS_HELP = (
+    "An AXIS is a comma list of values and inclusive ranges FROM:TO[:STEP]. Sizes take k or m"
+    " (base 1024), and max is the target's limit: --lds 0:max:1k, --wg-size 64,128,256."
+)
+TARGETS_HELP = "names, globs like 'gfx11*', or all; a comma list, or repeated"
+FILE_HELP = "write to a .parquet, .csv, .tsv or .json file instead of printing"
+
+
+def complain(level: str, problem: object) -> None:
+    print(f"occsweep: {level}: {printable(describe(problem))}", file=sys.stderr)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # Flags whose value may begin with a dash, as in `-mattr -cumode`.
+        self.dashed_values: set[str] = set()
+
+    def parse_intermixed_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        words = iter(args or ())
+        joined = [f"{w}={next(words, '')}" if w in self.dashed_values else w for w in words]
+        return super().parse_intermixed_args(joined, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see `{self.prog} --help`)")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text, "invalid value")
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_release(parser: Parser, *spellings: str) -> None:
+    parser.add_argument(
+        "--llvm",
+        *spellings,
+        type=int,
+        choices=sorted(facts.RELEASES),
+        help=f"the LLVM release whose figures to give (default {facts.NEWEST})",
+    )
+
+
+def add_what_if(parser: Parser) -> None:
+    parser.add_argument(
+        "--what-if",
+        metavar="SPEC.toml",
+        help="also know the what-if targets that this sweep definition declares",
+    )
+
+
+def add_policy(parser: Parser, *spellings: str) -> None:
+    parser.add_argument(
+        "--policy",
+        *spellings,
+        choices=POLICIES,
+        help="the rule for waves-per-eu requests (default llvm)",
+    )
+
+
+def add_columns(parser: Parser) -> None:
+    parser.add_argument(
+        "--columns", metavar="C,C", help="the output columns; default and all stand for those sets"
+    )
+
+
+def what_ifs(args: argparse.Namespace) -> list[facts.Target]:
+    if not args.what_if:
+        return []
+    from occsweep.sweeps.definition import derive_targets, read_definition
+
+    return derive_targets(read_definition(args.what_if).get("what_if"), args.llvm)
+
+
+def chosen_targets(args: argparse.Namespace, names: facts.Targets | None) -> list[facts.Target]:
+    return facts.select(names or "all", args.llvm, what_ifs(args))
+
+
+def one_target(args: argparse.Namespace) -> facts.Target | None:
+    if args.target is None:
+        return None
+    first, *others = facts.select(args.target, args.llvm, what_ifs(args))
+    if others:
+        raise ValueError(f"--target takes one target here, and {args.target!r} names several")
+    return first

@@ -1,0 +1,43 @@
+"""Tables for people to read."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from occsweep.arrow.files import write_file
+from occsweep.text import printable
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None or value == "" else printable(str(value))
+
+
+def print_tables(schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """Print aligned columns. A long table streams, and widens its columns as it must."""
+    numeric = [pa.types.is_integer(field.type) for field in schema]
+    widths = [0] * len(schema)
+    lines = [[printable(name) for name in schema.names]]
+
+    def flush() -> None:
+        for line in lines:
+            widths[:] = map(max, widths, map(len, line))
+        for line in lines:
+            cells = zip(line, widths, numeric, strict=True)
+            print("  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in cells).rstrip())
+        lines.clear()
+
+    for table in tables:
+        for batch in table.to_batches(10_000):
+            rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            lines.extend([_cell(value) for value in row] for row in rows)
+            flush()
+    flush()
+
+
+def emit(output: str | None, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    if output is None:
+        print_tables(schema, tables)
+    else:
+        write_file(output, schema, tables)

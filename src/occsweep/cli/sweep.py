@@ -1,0 +1,69 @@
+"""occsweep sweep"""
+
+import argparse
+from decimal import Decimal, InvalidOperation
+
+from occsweep.arrow.files import check_output
+from occsweep.cli import common
+from occsweep.cli.show import emit
+from occsweep.kernel.columns import INPUTS
+from occsweep.sweeps.definition import read_definition
+from occsweep.sweeps.plan import MAX_ROWS
+from occsweep.sweeps.run import SweepResult, sweep
+
+
+def _count(text: str) -> int:
+    try:
+        return int(min(Decimal(text.replace(",", "")), Decimal("1e30")))
+    except (InvalidOperation, OverflowError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number like 1e12") from None
+
+
+def add_arguments(parser: common.Parser) -> None:
+    parser.epilog = (
+        f"{common.AXIS_HELP} With no axis at all, the standard grid is run. The same command"
+        " again finishes a sweep that was stopped."
+    )
+    add = parser.add_argument
+    add("spec", nargs="?", metavar="SPEC.toml", help="a sweep definition; flags override its keys")
+    add("-o", "--out", metavar="DIR", help="a folder or URI; with --summary, a file")
+    add("--target", action="append", metavar="T", help=common.TARGETS_HELP + " (default all)")
+    for name in INPUTS:
+        add(common.flag(name), action="append", metavar="AXIS", help=common.MEANINGS[name])
+    common.add_columns(parser)
+    common.add_release(parser)
+    common.add_policy(parser)
+    switch = {"action": "store_const", "const": True}
+    add("--min-occupancy", type=int, metavar="N", help="keep rows with this resident occupancy")
+    add("--launchable", **switch, help="keep only rows that can launch")
+    add("--summary", **switch, help="only count the rows per target, occupancy and limiter")
+    add("--overwrite", **switch, help="replace another sweep, or a finished one, in DIR")
+    add("--max-rows", type=_count, metavar="N", help=f"raise the limit of {MAX_ROWS:.0e} rows")
+    add("--threads", type=int, metavar="N", help="threads to use (default: one per core)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+
+def run(args: argparse.Namespace) -> None:
+    flags = {key: value for key, value in vars(args).items() if value is not None}
+    options = (read_definition(flags.pop("spec")) if args.spec is not None else {}) | flags
+    if options.get("summary"):
+        out = options.pop("out", None)
+        if out is not None:
+            check_output(out)
+        table = sweep(**options)
+        emit(out, table.schema, [table])
+    elif args.out is None:
+        raise ValueError("give -o DIR for the rows, or --summary for their counts")
+    else:
+        print(_closing_line(sweep(**options)))
+
+
+def _closing_line(done: SweepResult) -> str:
+    size = f"{done.bytes / 1e6:,.1f} MB" if done.bytes >= 1e5 else f"{done.bytes / 1e3:.1f} kB"
+    targets = common.counted(done.targets, "target")
+    line = f"{done.rows:,} rows for {targets} in {done.seconds:.2f} s, {size} in {done.out}"
+    if done.written == 0:
+        return f"{line} (already complete)"
+    if done.written < done.files:
+        return f"{line} (resumed: wrote {done.written} of {done.files} files)"
+    return line

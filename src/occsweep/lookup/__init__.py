@@ -1,0 +1,1 @@
+"""Complete lookup tables: occupancy is a step function, so a few boxes hold all of it."""

@@ -1,0 +1,111 @@
+"""A C header of lookup functions, filled from the kernel: it holds no model of its own.
+
+At a fixed workgroup size, each output is the least of three step functions, one for each
+resource. The header holds each function's steps, and its values for each size.
+"""
+
+import hashlib
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select
+from occsweep.lookup.boxes import on_grid, step_ends
+
+_RESOURCES = ("vgprs", "sgprs", "lds")
+_OUTPUTS = ("occupancy", "workgroups")
+_PARAMETERS = "(int wg_size, int vgprs, int sgprs, int lds)"
+
+_PREAMBLE = """\
+/* AMD GPU occupancy, written by `occsweep tables --format c`. C99 or C++; needs no other header.
+ *
+ * occsweep_<target>_occupancy:  the compiler's figure, in waves per SIMD.
+ * occsweep_<target>_workgroups: whole workgroups per CU; 0 if the kernel cannot launch.
+ *
+ * vgprs is the total with AGPRs, sgprs includes VCC, flat scratch and XNACK, and lds is in bytes.
+ * Both return 0 for a negative input or a wg_size outside 1..1024. */
+
+#ifndef OCCSWEEP_STEP_1
+#define OCCSWEEP_STEP_1
+/* The index of the first of `count` ascending ends that is at least x; the last is INT_MAX. */
+static inline int occsweep_step(const int *ends, int count, int x) {
+    int first = 0;
+    while (count > 1) {
+        int half = count / 2;
+        first += ends[first + half - 1] < x ? half : 0;
+        count -= half;
+    }
+    return first;
+}
+static inline int occsweep_least(int a, int b) { return a < b ? a : b; }
+#endif
+"""
+
+
+def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
+    """The text of a header with `occsweep_<target>_occupancy` and `_workgroups` for each target."""
+    chosen = select(target, llvm)
+    names = [_identifier(each) for each in chosen]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two targets would share the C name {max(names, key=names.count)}")
+    pieces = [_PREAMBLE]
+    for group in by_shape(chosen):
+        bodies = {output: _body(group[0], output) for output in _OUTPUTS}
+        # Named by content, so that headers written apart can be included together.
+        shape = "occsweep_" + hashlib.sha256(repr(bodies).encode()).hexdigest()[:12]
+        pieces.append(_guarded(shape, shape, bodies))
+        calls = {out: f"    return {shape}_{out}(wg_size, vgprs, sgprs, lds);\n" for out in _OUTPUTS}
+        for each in group:
+            name = _identifier(each)
+            pieces.append(f"/* {each}, LLVM {each.llvm} */\n" + _guarded(f"{shape}_{name}", name, calls))
+    return "\n".join(pieces)
+
+
+def _identifier(target: Target) -> str:
+    return "occsweep_" + target.name.replace("-", "_")
+
+
+def _guarded(guard: str, prefix: str, bodies: dict[str, str]) -> str:
+    functions = (f"static inline int {prefix}_{k}{_PARAMETERS} {{\n{v}}}\n" for k, v in bodies.items())
+    return f"#ifndef {guard.upper()}\n#define {guard.upper()}\n{''.join(functions)}#endif\n"
+
+
+def _body(target: Target, output: str) -> str:
+    sizes = range(target.wave_size, MAX_WG_SIZE + 1, target.wave_size)
+    tables, lookups = [], []
+    for resource in _RESOURCES:
+        ends = step_ends(target, resource, MAX_VALUE)
+        values = on_grid(target, {"wg_size": sizes, resource: ends}, [output])[output]
+        changes = [*(values[:, :-1] != values[:, 1:]).any(axis=0), True]
+        ends, values = [end for end, kept in zip(ends, changes, strict=True) if kept], values[:, changes]
+        if len(ends) == 1 and resource != "lds":
+            continue  # this resource never limits
+        row = "n"
+        if resource != "lds" and (values == values.max(axis=0).clip(max=values[:, :1])).all():
+            # The size only caps these values, and the table for LDS does that already.
+            values, row = values.max(axis=0, keepdims=True), "0"
+        tables += [
+            f"static const int {resource}_ends[] = {_braces(ends)};",
+            f"static const unsigned char by_{resource}[][{len(ends)}] = {_rows(values)};",
+        ]
+        step = f"occsweep_step({resource}_ends, {len(ends)}, {resource})"
+        lookups.append(f"least = occsweep_least(least, by_{resource}[{row}][{step}]);")
+    lines = [
+        *tables,
+        "int n, least = 255;",
+        f"if (wg_size < 1 || wg_size > {MAX_WG_SIZE} || vgprs < 0 || sgprs < 0 || lds < 0) return 0;",
+        f"n = (wg_size - 1) / {target.wave_size};",
+        *lookups,
+        "return least;",
+    ]
+    return textwrap.indent("\n".join(lines) + "\n", "    ")
+
+
+def _braces(numbers: Iterable[int]) -> str:
+    return "{" + ",".join(map(str, numbers)) + "}"
+
+
+def _rows(values: NDArray[Any]) -> str:
+    return "{\n" + "".join(f"{_braces(row)},\n" for row in values) + "}"

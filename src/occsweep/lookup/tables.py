@@ -1,0 +1,121 @@
+"""The four lookup tables, and writing them."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from occsweep.arrow.files import PathLike, whole_file, write_table
+from occsweep.facts import MAX_WG_SIZE, Target, Targets, by_shape, select
+from occsweep.facts.records import BOUNDS
+from occsweep.kernel.single import register_limits
+from occsweep.lookup.boxes import boxes, on_grid, step_ends
+from occsweep.lookup.header import c_header
+
+FORMAT_VERSION = 1
+FORMATS = ("parquet", "csv", "json", "c")
+
+_FACTS = pa.schema({
+    "processor": pa.string(),
+    "llvm": pa.int32(),
+    "wave_size": pa.int32(),
+    "cu_mode": pa.bool_(),
+    "dynamic_vgpr_block_size": pa.int32(),
+    "trap_handler": pa.bool_(),
+    "agprs": pa.string(),
+    **dict.fromkeys(BOUNDS, pa.int32()),
+})  # fmt: skip
+
+
+def tables(
+    target: Targets = "all",
+    *,
+    out: PathLike | None = None,
+    format: str = "parquet",
+    llvm: int | None = None,
+) -> dict[str, pa.Table]:
+    """The tables `occupancy`, `targets`, `limits` and `lds_limits`, by name.
+
+    If `out` is given, they are also written to that folder, or for `format="c"` to that header.
+    """
+    if format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    chosen = select(target, llvm)
+    built = {
+        "occupancy": _per_target(chosen, boxes),
+        "targets": targets_table(chosen),
+        "limits": _per_target(chosen, _limits),
+        "lds_limits": _per_target(chosen, _lds_limits),
+    }
+    stamp = {"format_version": FORMAT_VERSION, "llvm": sorted({each.llvm for each in chosen})}
+    built = {k: t.replace_schema_metadata({"occsweep": json.dumps(stamp)}) for k, t in built.items()}
+    if out is None:
+        return built
+    if format == "c":
+        with whole_file(out) as file:
+            file.write(c_header(chosen).encode())
+        return built
+    if Path(out).is_file():
+        raise NotADirectoryError(f"{out} is a file; the tables need a folder")
+    if any(Path(out).glob("target=*")):
+        raise FileExistsError(f"{out} holds a sweep, which other files would spoil")
+    for name, table in built.items():
+        path = Path(out, f"{name}.{format}")
+        (_write_parquet if format == "parquet" else write_table)(path, table)
+    return built
+
+
+def _write_parquet(path: PathLike, table: pa.Table) -> None:
+    # Targets of one shape repeat each other. Plain values in one large page let zstd see that.
+    with whole_file(path) as file:
+        pq.write_table(
+            table,
+            file,
+            compression="zstd",
+            compression_level=15,
+            use_dictionary=["target"],
+            data_page_size=1 << 24,
+            max_rows_per_page=1 << 22,
+        )
+
+
+def targets_table(chosen: Sequence[Target]) -> pa.Table:
+    rows = [{key: getattr(each, key) for key in _FACTS.names} for each in chosen]
+    table = pa.Table.from_pylist(rows, _FACTS)
+    return table.add_column(0, "target", pa.array([each.name for each in chosen]))
+
+
+def _per_target(chosen: Sequence[Target], build: Callable[[Target], pa.Table]) -> pa.Table:
+    built = {}
+    for group in by_shape(chosen):
+        built |= dict.fromkeys(group, build(group[0]))
+    return pa.concat_tables(
+        built[each].add_column(0, "target", pa.repeat(each.name, len(built[each]))) for each in chosen
+    ).combine_chunks()
+
+
+def _limits(target: Target) -> pa.Table:
+    levels = [vars(level) for level in register_limits(target)]
+    table = pa.Table.from_pylist(levels, pa.schema(dict.fromkeys(levels[0], pa.int32())))
+    counts = {
+        "vgprs": step_ends(target, "vgprs", target.vgpr_addressable),
+        "sgprs": step_ends(target, "sgprs", target.max_sgprs),
+    }
+    figures = on_grid(target, counts, ["occupancy_vgprs", "occupancy_sgprs"])
+    reached = np.minimum(*figures.values())
+    return table.append_column("reachable", pa.array(np.isin(table["occupancy"], reached)))
+
+
+def _lds_limits(target: Target) -> pa.Table:
+    sizes = range(target.wave_size, MAX_WG_SIZE + 1, target.wave_size)
+    ends = step_ends(target, "lds", target.lds_per_workgroup)
+    figures = on_grid(target, {"wg_size": sizes, "lds": ends}, ["occupancy"])["occupancy"]
+    rows = [
+        (waves, level, ends[np.flatnonzero(by_lds >= level)[-1]])
+        for waves, by_lds in enumerate(figures, 1)
+        for level in range(by_lds.max(), 0, -1)
+    ]
+    return pa.table(list(np.array(rows, np.int32).T), ["waves_per_workgroup", "occupancy", "max_lds"])

@@ -1,0 +1,1 @@
+"""The product of some axes, for each target, streamed to Parquet."""

@@ -1,0 +1,64 @@
+"""A sweep's definition in TOML."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from occsweep.facts import Target, what_if
+from occsweep.kernel.columns import INPUTS
+
+MAX_BYTES = 16 << 20
+
+_AXIS = (int, float, str, list), 'a number, text like "0:max:1k", or a list of those'
+_NAMES = (str, list), "text or a list of text"
+_INTEGER = (int,), "an integer"
+_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
+    "target": _NAMES,
+    **dict.fromkeys(INPUTS, _AXIS),
+    "columns": _NAMES,
+    "llvm": _INTEGER,
+    "policy": ((str,), "text"),
+    "min_occupancy": _INTEGER,
+    "launchable": ((bool,), "true or false"),
+    "summary": ((bool,), "true or false"),
+    "threads": _INTEGER,
+    "max_rows": _INTEGER,
+    "what_if": ((dict,), "tables like [what_if.NAME]"),
+}
+
+
+def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keyword arguments for `sweep` that a TOML file holds."""
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{path}: a sweep definition may be at most {MAX_BYTES >> 20} MiB")
+    try:
+        definition = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not valid TOML in UTF-8: {error}") from None
+    for key, value in definition.items():
+        if key not in _KEYS:
+            near = difflib.get_close_matches(key.lower(), _KEYS, 1)
+            advice = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(_KEYS)}"
+            raise ValueError(f"{path}: unknown key {key!r}; {advice}")
+        types, wanted = _KEYS[key]
+        is_names = _KEYS[key] is _NAMES and isinstance(value, list)
+        if type(value) not in types or (is_names and not all(isinstance(v, str) for v in value)):
+            raise ValueError(f"{path}: {key} must be {wanted}, not {value!r}")
+    return definition
+
+
+def derive_targets(tables: Mapping[str, Any] | None, llvm: int | None) -> list[Target]:
+    """The targets of a definition's `what_if` tables. Each may be based on an earlier one."""
+    derived: dict[str, Target] = {}
+    for name, table in (tables or {}).items():
+        if not isinstance(table, Mapping) or not isinstance(table.get("base"), str | Target):
+            raise ValueError(f'what_if.{name} must be a table with a base, like base = "gfx942"')
+        facts = dict(table)
+        base = facts.pop("base")
+        if reserved := facts.keys() & {"name", "llvm"}:
+            raise ValueError(f"what_if.{name}: {reserved.pop()!r} is not a fact")
+        derived[name] = what_if(derived.get(base, base), name, llvm=llvm, **facts)
+    return list(derived.values())

@@ -1,0 +1,109 @@
+"""What a sweep will write: its parts, and the identity that tells it from other sweeps."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from occsweep.arrow.product import MAX_POINTS
+from occsweep.facts import Facts, Target, by_shape
+from occsweep.facts.records import values_of
+from occsweep.sweeps import axes
+from occsweep.sweeps.grid import Grid, fewest_rows, grid_for
+from occsweep.version import __version__
+
+FORMAT_VERSION = 1
+MAX_ROWS = 10**11
+MAX_PART_ROWS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the rows of the targets that share one shape."""
+
+    shape: tuple[Facts, Facts]
+    llvm: int
+    grid: Grid
+    columns: tuple[str, ...]
+    policy: str
+    min_occupancy: int
+
+    @property
+    def parts(self) -> int:
+        # The count must not depend on the machine, or a sweep could not resume on another.
+        # Up to 64 parts are kept small, and their number even, to share well among threads.
+        small = min(1 << ((self.grid.rows - 1) >> 21).bit_length(), 64)
+        return max(small, -(-self.grid.rows // MAX_PART_ROWS))
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "llvm": self.llvm,
+            "facts": values_of(self.shape[0]),
+            "hardware": values_of(self.shape[1]),
+            "axes": {key: axes.spell(values) for key, values in self.grid.values.items()},
+            "columns": self.columns,
+            "policy": self.policy,
+            "min_occupancy": self.min_occupancy,
+            "parts": self.parts,
+        }
+
+
+class Part(NamedTuple):
+    """One file's worth of rows, to be written for each of `paths`. Small enough to send."""
+
+    recipe: Recipe
+    start: int
+    stop: int
+    metadata: str
+    paths: list[str]
+
+
+class Plan:
+    def __init__(
+        self,
+        targets: Iterable[Target],
+        given: Mapping[str, Any],
+        columns: tuple[str, ...],
+        policy: str,
+        min_occupancy: int,
+        max_rows: int,
+    ) -> None:
+        groups = by_shape(targets)
+        _check_size(sum(fewest_rows(given, g[0]) * len(g) for g in groups), max_rows, "at least ")
+        self.groups = [
+            (Recipe(g[0].shape, g[0].llvm, grid_for(given, g[0]), columns, policy, min_occupancy), g)
+            for g in groups
+        ]
+        self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
+        _check_size(self.rows, max_rows, "")
+        self._described = [recipe.describe() for recipe, _ in self.groups]
+        digests = {
+            target.name: digest
+            for (_, group), digest in zip(self.groups, map(_digest, self._described), strict=True)
+            for target in group
+        }
+        self.identity = _digest(digests)
+
+    def parts(self) -> Iterator[Part]:
+        for (recipe, group), described in zip(self.groups, self._described, strict=True):
+            stamp = {"occsweep_version": __version__, "sweep": self.identity}
+            metadata = json.dumps(described | stamp)
+            rows, count = recipe.grid.rows, recipe.parts
+            digits = max(len(str(count)), 5)
+            for index in range(count):
+                paths = [f"target={target.name}/part-{index:0{digits}}.parquet" for target in group]
+                yield Part(recipe, rows * index // count, rows * (index + 1) // count, metadata, paths)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _check_size(rows: int, max_rows: int, qualifier: str) -> None:
+    if rows > min(max_rows, MAX_POINTS):
+        raise ValueError(
+            f"the sweep has {qualifier}{rows:,} rows, over the limit of"
+            f" {min(max_rows, MAX_POINTS):,}; use coarser axes, or raise --max-rows (max_rows)"
+        )

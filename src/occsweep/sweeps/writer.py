@@ -1,0 +1,88 @@
+"""Compute one part and write it as Parquet. Runs on a thread or on a Dask worker."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow.fs import FileSystem
+
+from occsweep.arrow.bulk import compute
+from occsweep.arrow.inputs import Input
+from occsweep.kernel import kernel_for_shape
+from occsweep.kernel.columns import LABELS, is_relaxed
+from occsweep.sweeps.folder import METADATA_KEY, draft_of
+from occsweep.sweeps.plan import Part, Recipe
+
+# About 20 MB of columns: larger groups are no faster or smaller, and Ctrl-C waits for one.
+ROW_GROUP = 1 << 18
+
+
+def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
+    """The inputs and outputs of the rows from `start` to `stop` that pass the filter."""
+    kernel = kernel_for_shape(*recipe.shape)
+    needed = dict.fromkeys([*recipe.columns, *["resident_occupancy"] * (recipe.min_occupancy > 0)])
+    for first in range(start, stop, ROW_GROUP):
+        given = recipe.grid.chunk(first, min(first + ROW_GROUP, stop))
+        inputs = {key: Input(values, True) for key, values in given.items()}
+        table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
+        for index, (key, values) in enumerate(given.items()):
+            table = table.add_column(index, pa.field(key, pa.int32(), False), pa.array(values))
+        kept = table.select([*given, *recipe.columns])
+        if recipe.min_occupancy:
+            kept = kept.filter(pc.greater_equal(table["resident_occupancy"], recipe.min_occupancy))
+        yield kept
+
+
+def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    # Measured per column (docs/benchmarks.md): zstd finds the runs in plain integers at a
+    # quarter of the cost of a dictionary. Only the slowest axis has statistics worth their cost.
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        use_dictionary=[name for name in schema.names if name in LABELS],
+        write_statistics=schema.names[:1],
+        compression="zstd",
+        compression_level=1,
+        write_batch_size=ROW_GROUP,
+        max_rows_per_page=ROW_GROUP,
+        store_schema=False,  # so that every reader sees `limited_by` as plain text
+    )
+
+
+def write_part(
+    part: Part, storage: FileSystem, root: str, on_rows: Callable[[int], object] | None = None
+) -> int:
+    """Returns the rows computed. `on_rows` hears of each row group, and may raise to stop."""
+    paths = [f"{root}/{path}" for path in part.paths]
+    drafts = [draft_of(path) for path in paths]
+    try:
+        _encode(part, storage, drafts[0], on_rows)
+        # Copies, not links: rewriting one target's file in place must not change another's.
+        for draft, path in zip(drafts[1:], paths[1:], strict=True):
+            storage.copy_file(drafts[0], draft)
+            storage.move(draft, path)
+            if on_rows:
+                on_rows(0)
+        storage.move(drafts[0], paths[0])
+    except BaseException:
+        for draft in drafts:
+            with suppress(OSError):
+                storage.delete_file(draft)
+        raise
+    return (part.stop - part.start) * len(paths)
+
+
+def _encode(
+    part: Part, storage: FileSystem, path: str, on_rows: Callable[[int], object] | None
+) -> None:
+    schema = next(row_groups(part.recipe, 0, 1)).schema
+    with storage.open_output_stream(path) as sink, _open_writer(sink, schema) as writer:
+        writer.add_key_value_metadata({METADATA_KEY: part.metadata})
+        starts = range(part.start, part.stop, ROW_GROUP)
+        for start, table in zip(starts, row_groups(part.recipe, part.start, part.stop), strict=True):
+            if len(table):
+                writer.write_table(table)
+            if on_rows:
+                on_rows(min(ROW_GROUP, part.stop - start) * len(part.paths))

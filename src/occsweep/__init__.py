@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from occsweep.arrow.bulk import evaluate
     from occsweep.lookup.header import c_header
     from occsweep.lookup.tables import tables
+    from occsweep.readers.compiled.run import inspect
+    from occsweep.readers.tabular.run import annotate
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import sweep
 
@@ -20,6 +22,8 @@ _ON_FIRST_USE = {
     "evaluate": "arrow.bulk",
     "c_header": "lookup.header",
     "tables": "lookup.tables",
+    "inspect": "readers.compiled.run",
+    "annotate": "readers.tabular.run",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
 }
@@ -29,7 +33,9 @@ __all__ = [
     "Target",
     "__version__",
     "budget",
+    "annotate",
     "c_header",
+    "inspect",
     "evaluate",
     "read_definition",
     "sweep",

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from occsweep.text import printable
@@ -68,15 +67,6 @@ def write_table(path: PathLike, table: pa.Table) -> None:
     write_file(path, table.schema, [table])
 
 
-def as_text(table: pa.Table, columns: Iterable[str]) -> pa.Table:
-    """`table` with those of `columns` that are dictionaries as plain strings."""
-    for name in columns:
-        if pa.types.is_dictionary(table[name].type):
-            index = table.schema.get_field_index(name)
-            table = table.set_column(index, name, table[name].cast(pa.string()))
-    return table
-
-
 def _write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     if len(set(schema.names)) < len(schema):
         raise ValueError("two columns share a name, which JSON cannot hold; write CSV or Parquet")
@@ -94,31 +84,34 @@ def _write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -
 
 
 def _write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], comma: str) -> None:
-    names = _inert(pa.chunked_array([schema.names], pa.string())).to_pylist()
-
-    def inert(table: pa.Table) -> pa.Table:
-        return pa.table([_inert(column) for column in table.columns], names=names)
-
-    options = pyarrow.csv.WriteOptions(delimiter=comma)
-    with pyarrow.csv.CSVWriter(file, inert(schema.empty_table()).schema, write_options=options) as out:
-        for table in tables:
-            out.write_table(inert(table))
+    # pyarrow's own writer quotes every text cell, and so changes how other tools read "96".
+    names = _cells(pa.chunked_array([schema.names], pa.string()), comma)
+    file.write((comma.join(names.to_pylist()) + "\n").encode())
+    for table in tables:
+        lines = pc.binary_join_element_wise(*(_cells(c, comma) for c in table.columns), comma)
+        if len(lines):
+            file.write(("\n".join(lines.to_pylist()) + "\n").encode())
 
 
-def _inert(column: pa.ChunkedArray) -> Any:
-    """Text that neither a spreadsheet nor a terminal will act on."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_nested(kind):
-        raise ValueError(f"a column of type {kind} does not fit in CSV; write Parquet or JSON")
-    if not any(word in str(kind) for word in ("string", "binary")):
-        return column
-    text = column.cast(pa.string())
-    if not pc.any(pc.match_substring_regex(text, f"(?s){_FORMULA}|{_CONTROL}")).as_py():
+def _cells(column: pa.ChunkedArray, comma: str) -> Any:
+    """Cells as RFC 4180 has them, holding nothing that a spreadsheet or a terminal acts on."""
+    if pa.types.is_nested(column.type):
+        raise ValueError(f"a column of type {column.type} does not fit in CSV; write Parquet or JSON")
+    text = column.cast(pa.string()).fill_null("")
+    needs_quotes = f'["\r\n;\t{comma}]'  # spreadsheets may also split at ; and tab
+    if pa.types.is_primitive(column.type) or not _any(text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}"):
         return text
-    if pc.any(pc.match_substring_regex(text, _CONTROL)).as_py():
-        cells = [c and re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in text.to_pylist()]
-        text = pa.array(cells, pa.string())
-    runs = pc.and_not(
-        pc.match_substring_regex(text, f"(?s){_FORMULA}"), pc.match_substring_regex(text, _NUMBER)
-    )
-    return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    if _any(text, _CONTROL):
+        text = pa.array([re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in text.to_pylist()])
+    runs = pc.and_not(_matches(text, _FORMULA), _matches(text, _NUMBER))
+    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(_matches(text, needs_quotes), quoted, text)
+
+
+def _matches(text: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(text, f"(?s){pattern}")
+
+
+def _any(text: Any, pattern: str) -> bool:
+    return bool(pc.any(_matches(text, pattern)).as_py())

@@ -65,8 +65,8 @@ def _from_objects(column: str, values: Sequence[Any]) -> Input:
             return Input(np.array(values, np.int64), False)
         except OverflowError:
             pass  # the loop below names the row
-    checked = (NONE if v is None else check_value(column, v, row) for row, v in enumerate(values))
-    return Input(np.fromiter(checked, np.int32, len(values)), True)
+    valid = (NONE if v is None else check_value(column, v, row) for row, v in enumerate(values))
+    return Input(np.fromiter(valid, np.int32, len(values)), True)
 
 
 def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Input:
@@ -96,6 +96,14 @@ def _check_array(column: str, values: NDArray[Any]) -> None:
         check_value(column, values[row], row)
 
 
+def checked(column: str, prepared: Input) -> NDArray[np.int32]:
+    """An array input as valid values and NONE, for callers that work on it before the kernel."""
+    values = np.asarray(prepared.values)
+    if not prepared.checked:
+        _check_array(column, values)
+    return values.astype(np.int32, copy=False)
+
+
 def row_count(inputs: Mapping[str, Input]) -> int:
     """The common length of the arrays; 1 if all inputs are scalars."""
     lengths = {k: len(each.values) for k, each in inputs.items() if not isinstance(each.values, int)}
@@ -107,9 +115,8 @@ def row_count(inputs: Mapping[str, Input]) -> int:
 
 def raise_bad_input(inputs: Mapping[str, Input]) -> NoReturn:
     """The kernel only tells that some input is bad. Find which, and say why."""
-    for column, (values, checked) in inputs.items():
-        if not checked:
-            _check_array(column, np.asarray(values))
+    for column, prepared in inputs.items():
+        checked(column, prepared)
     given = (inputs[key].values if key in inputs else NONE for key in ("wg_min", "wg_size"))
     bottom, top = np.broadcast_arrays(*map(np.atleast_1d, given))
     row = int(np.argmax(bottom > np.where(top == NONE, MAX_WG_SIZE, top)))

@@ -1,5 +1,6 @@
 """Hardware facts and the names that lead to them. Imports neither NumPy nor pyarrow."""
 
+from occsweep.facts.modes import has_wgp_mode
 from occsweep.facts.names import TargetLike, Targets, select, target, targets
 from occsweep.facts.records import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Facts, Target, by_shape
 from occsweep.facts.releases import NEWEST, RELEASES
@@ -16,6 +17,7 @@ __all__ = [
     "TargetLike",
     "Targets",
     "by_shape",
+    "has_wgp_mode",
     "select",
     "target",
     "targets",

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from occsweep.facts.records import Facts, Target
-from occsweep.facts.releases import NEWEST, Row, as_in_release
+from occsweep.facts.releases import NEWEST, Row, as_in_release, processors
 
 _TRAP_HANDLER_SGPRS = 16
 _DYNAMIC_VGPR_BLOCKS = 8
@@ -53,6 +53,11 @@ def build(
         hardware=Facts(**_in_mode(as_in_release(processor, NEWEST), *mode)),
         **_in_mode(row, *mode),
     )
+
+
+def has_wgp_mode(target: Target) -> bool:
+    """Whether its processor has a choice of WGP or CU mode, and of wave32 or wave64."""
+    return bool(processors()[target.processor]["has_wgp_mode"])
 
 
 def _in_mode(

@@ -1,0 +1,1 @@
+"""Users' files: compiler output in `compiled`, and tables in `tabular`."""

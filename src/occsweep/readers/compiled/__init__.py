@@ -1,0 +1,1 @@
+"""Kernels from code objects, bundles, assembly, build logs and Triton caches."""

@@ -1,0 +1,1 @@
+"""Profiler tables and users' own lists of candidates."""

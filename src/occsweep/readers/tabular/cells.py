@@ -1,0 +1,60 @@
+"""From a table's cells, as people type and spreadsheets save them, to the kernel's inputs."""
+
+import re
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from occsweep.arrow.inputs import checked, prepare
+from occsweep.kernel.columns import NONE
+from occsweep.kernel.values import BadValue, check_value
+from occsweep.text import parse_size
+
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{0,30})?(?:e[+-]?[0-9]{1,2})?", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return "string" in str(kind.value_type if pa.types.is_dictionary(kind) else kind)
+
+
+def numbers(key: str, column: pa.ChunkedArray) -> NDArray[np.int32]:
+    """The valid values of the input `key`, with NONE for empty cells. Raises `BadValue`."""
+    if is_text(column.type):
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        text = pc.if_else(pc.equal(text, ""), None, text)
+        is_plain = pc.and_(pc.ascii_is_decimal(text), pc.less(pc.binary_length(text), 19))
+        if pc.all(is_plain).as_py() is False:
+            return _parsed(key, text.fill_null("").combine_chunks().dictionary_encode())
+        column = text.cast(pa.int64())
+    elif pa.types.is_floating(column.type):  # pandas may store an empty cell as NaN
+        column = column.cast(pa.float64())
+        column = pc.if_else(pc.is_nan(column), None, column)
+    return checked(key, prepare(key, column))
+
+
+def _parsed(key: str, cells: pa.DictionaryArray) -> NDArray[np.int32]:
+    indices = cells.indices.to_numpy()
+    values = np.empty(len(cells.dictionary), np.int32)
+    for index, text in enumerate(cells.dictionary.to_pylist()):
+        try:
+            values[index] = _parse(key, text) if text else NONE
+        except BadValue as error:
+            raise BadValue(key, int(np.argmax(indices == index)), error.problem) from None
+    return values[indices]
+
+
+def _parse(key: str, text: str) -> int:
+    if _GROUPED.fullmatch(text):
+        problem = f"{text!r} is ambiguous: write it without a thousands separator or decimals"
+        raise BadValue(key, None, problem)
+    if _DECIMAL.fullmatch(text):
+        return check_value(key, Decimal(text.replace(",", ".")))
+    try:
+        size = parse_size(text, key)
+    except ValueError:
+        raise BadValue(key, None, f"{text[:60]!r} is not a number like 96 or 16k") from None
+    return check_value(key, size)

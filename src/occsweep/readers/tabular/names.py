@@ -1,0 +1,83 @@
+"""Which column of a table holds which input."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from occsweep.kernel.columns import INPUTS
+
+# From rocprofv3 and rocpd, early rocprofv3, rocprofv2 and rocprof-compute, and rocprof v1.
+_PROFILERS = {
+    "wg_size": ("workgroup_size", "wgr"),
+    "vgprs": ("vgpr_count", "arch_vgpr", "vgpr"),
+    "agprs": ("accum_vgpr_count", "accum_vgpr"),
+    "sgprs": ("sgpr_count", "sgpr"),
+    "lds": ("lds_block_size", "group_segment_size", "lds_per_workgroup"),
+}
+_DIMENSIONS = ("workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
+_KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, "target")}
+
+
+def normal(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip().lower())
+
+
+def vocabulary(mapping: Mapping[str, str]) -> set[str]:
+    """The names by which a header row is recognised."""
+    known = (name for names in _KNOWN.values() for name in names)
+    return {*known, *_DIMENSIONS, *map(normal, mapping.values())}
+
+
+def is_profilers(key: str, name: str) -> bool:
+    return normal(name) in _PROFILERS[key]
+
+
+class Matched(NamedTuple):
+    # For each input (and "target"), the indices of the columns whose product it is.
+    used: dict[str, list[int]]
+    near_misses: dict[str, str]
+
+
+def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
+    names = [normal(name) for name in header]
+    used = {}
+    for key, name in mapping.items():
+        if key not in _KNOWN:
+            raise ValueError(f"--column {key}=...: the inputs are {', '.join(_KNOWN)}")
+        hits = [i for i, text in enumerate(header) if text == name]
+        used[key] = _single(key, header, hits or [i for i, n in enumerate(names) if n == normal(name)])
+        if not used[key]:
+            raise ValueError(f"no column is named {name!r}; it has {_listed(header)}")
+    taken = {index for indices in used.values() for index in indices}
+    free = {index: name for index, name in enumerate(names) if index not in taken}
+
+    def among(key: str, candidates: Sequence[str]) -> list[int]:
+        return _single(key, header, [i for i, name in free.items() if name in candidates])
+
+    used = {key: used.get(key) or among(key, known) for key, known in _KNOWN.items()}
+    if not used["wg_size"]:
+        used["wg_size"] = [i for dimension in _DIMENSIONS for i in among("wg_size", [dimension])]
+    used = {key: indices for key, indices in used.items() if indices}
+    if not used.keys() - {"target"}:
+        raise ValueError(f"no column is a known input; map one with --column. It has {_listed(header)}")
+
+    spare = {name: header[i] for i, name in free.items() if name not in vocabulary({})}
+    near = {}
+    for key in _PROFILERS.keys() - used.keys():
+        close = [c for known in _KNOWN[key] for c in difflib.get_close_matches(known, spare, 1, 0.78)]
+        close += [name for name in spare if key.rstrip("s") in name.split("_") and len(spare) < 30]
+        if close:
+            near[key] = spare[close[0]]
+    return Matched(used, near)
+
+
+def _single(key: str, header: Sequence[str], indices: list[int]) -> list[int]:
+    if len(indices) > 1:
+        both = " and ".join(repr(header[index]) for index in indices)
+        raise ValueError(f"the columns {both} could each be {key}; choose with --column {key}=NAME")
+    return indices
+
+
+def _listed(header: Sequence[str]) -> str:
+    return ", ".join(map(repr, header[:20])) + (", ..." if len(header) > 20 else "")

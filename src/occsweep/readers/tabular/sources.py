@@ -1,0 +1,152 @@
+"""A CSV, TSV or Parquet file as a stream of tables, with the number of each row."""
+
+import csv
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from occsweep.readers.tabular.names import normal
+
+MAX_TITLE_LINES = 100
+MAX_ROW_BYTES = 1 << 20
+_SEPARATORS = ",;\t|"
+_CELLS_PER_BATCH = 1 << 20
+
+
+class Chunk(NamedTuple):
+    table: pa.Table
+    # As a spreadsheet numbers them for a text file, and from 1 for Parquet.
+    numbers: NDArray[np.int64]
+
+
+class Source(NamedTuple):
+    schema: pa.Schema
+    chunks: Iterator[Chunk]
+
+
+@contextmanager
+def open_table(path: str, known: Set[str]) -> Iterator[Source]:
+    """`known` holds column names by which to find the header of a text file."""
+    with open(path, "rb") as file:
+        if not file.seekable():
+            raise ValueError("a table must be a regular file, not a pipe")
+        is_parquet = file.read(4) == b"PAR1"
+    with pa.OSFile(path) as file:
+        yield _parquet(file) if is_parquet else _delimited(path, file, known)
+
+
+def _parquet(file: pa.NativeFile) -> Source:
+    reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+    schema = reader.schema_arrow
+
+    def chunks() -> Iterator[Chunk]:
+        first = 1
+        size = min(max(_CELLS_PER_BATCH // max(len(schema), 1), 1024), 1 << 17)
+        for batch in reader.iter_batches(size, use_threads=False):
+            yield Chunk(pa.Table.from_batches([batch]), np.arange(first, first + len(batch)))
+            first += len(batch)
+
+    return Source(schema, chunks())
+
+
+def _header(path: str, known: Set[str]) -> tuple[list[str], str, int, int]:
+    """The header's names, separator and line number, and the offset of the line after it.
+
+    It is the early line with the most known names, which passes over titles and blank lines.
+    """
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+        lines = list(islice(iter(lambda: file.readline(MAX_ROW_BYTES), ""), MAX_TITLE_LINES + 1))
+    if any("\0" in line for line in lines[:2]):
+        raise ValueError("not Parquet, nor text in UTF-8; save it as CSV UTF-8")
+    best: tuple[tuple[int, int], list[str], str, int] | None = None
+    for number, line in enumerate(lines, 1):
+        for separator in _SEPARATORS:
+            try:
+                names = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator), [])
+            except csv.Error:
+                continue
+            hits = len(known & set(map(normal, names)))
+            filled = sum(bool(name.strip()) for name in names)
+            # With no known name anywhere, the first line of several cells serves the error.
+            score = hits, filled if hits else min(filled, 2)
+            if filled and (best is None or score > best[0]):
+                best = score, names, separator, number
+    if best is None:
+        raise ValueError("the file is empty")
+    _, names, separator, number = best
+    if any("\udc80" <= char <= "\udcff" for name in names for char in name):
+        raise ValueError(f"the header on line {number} is not in UTF-8; save the file as CSV UTF-8")
+    return names, separator, number, len("".join(lines[:number]).encode(errors="surrogateescape"))
+
+
+def _delimited(path: str, file: pa.NativeFile, known: Set[str]) -> Source:
+    names, separator, header_line, offset = _header(path, known)
+    positions = [str(index) for index in range(len(names))]
+    skipped: list[int] = []
+    ragged: list[Any] = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f' \t"{separator}'):
+            ragged.append(row)
+            return "error"
+        skipped.append(row.number - len(skipped))
+        return "skip"
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        if offset >= file.size():
+            return
+        file.seek(offset)
+        try:
+            # All text, so that every cell is kept as it was written.
+            yield from pyarrow.csv.open_csv(
+                file,
+                pyarrow.csv.ReadOptions(
+                    column_names=positions, block_size=MAX_ROW_BYTES, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_ragged,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+            )
+        except pa.ArrowInvalid as error:
+            if ragged:
+                raise ValueError(
+                    f"row {ragged[0].number + header_line} has {ragged[0].actual_columns} cells,"
+                    f" but the header has {len(names)}"
+                ) from None
+            if "straddl" in str(error):
+                raise ValueError("a quote is not closed, or a row is over 1 MiB") from None
+            advice = "; save the file as CSV UTF-8" if "UTF8" in str(error) else ""
+            raise ValueError(f"{error}{advice}") from None
+
+    def chunks() -> Iterator[Chunk]:
+        first = 1
+        for batch in batches():
+            parsed = np.arange(first, first + len(batch))
+            first += len(batch)
+            numbers = parsed + np.searchsorted(skipped, parsed, side="right") + header_line
+            table = pa.Table.from_batches([batch]).rename_columns(names)
+            filled = _filled_rows(table)
+            yield Chunk(table, numbers) if filled.all() else Chunk(table.filter(filled), numbers[filled])
+
+    return Source(pa.schema([(name, pa.string()) for name in names]), chunks())
+
+
+def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
+    filled = np.zeros(len(table), bool)
+    for column in table.columns:
+        filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+        if filled.all():
+            break
+    return filled

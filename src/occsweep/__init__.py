@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     from occsweep.arrow.bulk import evaluate
     from occsweep.lookup.header import c_header
     from occsweep.lookup.tables import tables
+    from occsweep.pictures.curves import plot_kernel
+    from occsweep.pictures.heatmap import plot_heatmap
     from occsweep.readers.compiled.run import inspect
     from occsweep.readers.tabular.run import annotate
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import sweep
+    from occsweep.tuners.candidates import prune, why_pruned
+    from occsweep.tuners.spaces import prune_space
 
 # These need pyarrow, whose import takes longer than all the rest.
 _ON_FIRST_USE = {
@@ -26,6 +30,11 @@ _ON_FIRST_USE = {
     "annotate": "readers.tabular.run",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
+    "prune": "tuners.candidates",
+    "why_pruned": "tuners.candidates",
+    "prune_space": "tuners.spaces",
+    "plot_kernel": "pictures.curves",
+    "plot_heatmap": "pictures.heatmap",
 }
 
 __all__ = [
@@ -35,6 +44,11 @@ __all__ = [
     "budget",
     "annotate",
     "c_header",
+    "plot_heatmap",
+    "plot_kernel",
+    "prune",
+    "prune_space",
+    "why_pruned",
     "inspect",
     "evaluate",
     "read_definition",

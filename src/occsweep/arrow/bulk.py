@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from occsweep import facts
@@ -15,7 +16,16 @@ from occsweep.threads import run_all, thread_count
 _CHUNK = 1 << 19
 
 _TYPES = {"int": pa.int32(), "bool": pa.bool_(), "text": pa.dictionary(pa.int8(), pa.string())}
-_LABELS = {column: pa.array(labels) for column, labels in LABELS.items()}
+
+
+def _strings(texts: Sequence[str]) -> pa.Array:
+    # pyarrow.array() would import pandas where that is installed, which takes 0.3 s.
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    buffers = pa.py_buffer(offsets), pa.py_buffer("".join(texts).encode())
+    return pa.StringArray.from_buffers(len(texts), *buffers)
+
+
+_LABELS = {column: _strings(labels) for column, labels in LABELS.items()}
 
 
 def evaluate(

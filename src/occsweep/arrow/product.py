@@ -20,15 +20,16 @@ def product_slice(
     A lookup turns positions on its axis into values, along the last dimension of its result.
     """
     for index, lookup in enumerate(lookups):
-        yield _column(lookup, lengths[index], prod(lengths[index + 1 :]), start, stop)
+        yield product_column(lookup, lengths[index], prod(lengths[index + 1 :]), start, stop)
 
 
-def _column(lookup: Lookup, length: int, stride: int, start: int, stop: int) -> NDArray[Any]:
+def product_column(lookup: Lookup, length: int, stride: int, start: int, stop: int) -> NDArray[Any]:
+    """Those rows of one axis, which has `length` values and holds each for `stride` rows."""
     period = length * stride
     if period < stop - start:
         offset = start % period
         end = offset + stop - start
-        return np.tile(_column(lookup, length, stride, 0, period), -(-end // period))[..., offset:end]
+        return np.tile(product_column(lookup, length, stride, 0, period), -(-end // period))[..., offset:end]
     runs = np.arange(start // stride, (stop - 1) // stride + 2)
     counts = np.diff(np.clip(runs * stride, start, stop))
     return np.repeat(lookup(runs[:-1] % length), counts, axis=-1)

@@ -87,6 +87,11 @@ def _print_worst_first(table: pa.Table, targets: dict[str, facts.Target]) -> Non
     for source, footnote in _FOOTNOTES.items():
         if source in sources:
             print(f"wg_size {footnote}")
+    if pc.any(table["padded"]).as_py():
+        print(
+            "(padded): the kernel allocates more registers than it uses. The compiler does that"
+            " to enforce waves-per-eu, or to match the limit set by LDS or workgroup size."
+        )
 
 
 def _readable(row: dict[str, Any], target: facts.Target, with_file: bool) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def _readable(row: dict[str, Any], target: facts.Target, with_file: bool) -> dic
         "wg_size": sizes.get(row["wg_size_source"], str(row["wg_size"])),
         **{key: row[key] for key in ("vgprs", "agprs", "sgprs", "lds", "scratch")},
         "spills": sum(spills) if spills else None,
-        "limited by": limit,
+        "limited by": limit + " (padded)" * bool(row["padded"]),
         "to gain a wave": advice,
         **({"file": row["file"]} if with_file else {}),
         "kernel": row["kernel"],

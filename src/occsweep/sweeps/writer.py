@@ -28,14 +28,15 @@ def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
         inputs = {key: Input(values, True) for key, values in given.items()}
         table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
         for index, (key, values) in enumerate(given.items()):
-            table = table.add_column(index, pa.field(key, pa.int32(), False), pa.array(values))
+            array = pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(values)])
+            table = table.add_column(index, pa.field(key, pa.int32(), False), array)
         kept = table.select([*given, *recipe.columns])
         if recipe.min_occupancy:
             kept = kept.filter(pc.greater_equal(table["resident_occupancy"], recipe.min_occupancy))
         yield kept
 
 
-def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     # Measured per column (docs/benchmarks.md): zstd finds the runs in plain integers at a
     # quarter of the cost of a dictionary. Only the slowest axis has statistics worth their cost.
     return pq.ParquetWriter(
@@ -78,7 +79,7 @@ def _encode(
     part: Part, storage: FileSystem, path: str, on_rows: Callable[[int], object] | None
 ) -> None:
     schema = next(row_groups(part.recipe, 0, 1)).schema
-    with storage.open_output_stream(path) as sink, _open_writer(sink, schema) as writer:
+    with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
         writer.add_key_value_metadata({METADATA_KEY: part.metadata})
         starts = range(part.start, part.stop, ROW_GROUP)
         for start, table in zip(starts, row_groups(part.recipe, part.start, part.stop), strict=True):

@@ -30,6 +30,7 @@ class Found:
     wg_min: int | None = None
     wg_size: int | None = None
     wg_size_source: str = "unknown"  # or "required", "bound" or "launch"
+    padded: bool | None = None  # whether the descriptor allocates more than the code uses
     reported_occupancy: int | None = None
     from_triton: bool = False  # and so with LDS that the file does not tell
 
@@ -105,13 +106,14 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
 
     target = descriptor.target
     block = _block_of(descriptor.vgprs, vgpr_block(target))
-    total = _within(block, stated(".vgpr_count", descriptor.vgprs))
+    used = stated(".vgpr_count", descriptor.vgprs)
+    total = _within(block, used)
     vgprs, agprs = total, min(stated(".agpr_count", 0), total)
     if agprs and target.agprs == "unified":  # the total includes the AGPRs, which start at a 4
         vgprs = min(total - agprs, (block[-1] - agprs) // 4 * 4, MAX_REGISTER_CLASS)
         agprs = max(agprs, total - MAX_REGISTER_CLASS)
 
-    sgprs = stated(".sgpr_count", descriptor.sgprs)
+    sgprs = used_sgprs = stated(".sgpr_count", descriptor.sgprs)
     if descriptor.sgprs is not None:
         sgprs = _within(_block_of(descriptor.sgprs, SGPR_BLOCK), sgprs)
 
@@ -133,4 +135,5 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
         wg_min=required or 1,
         wg_size=required or stated(".max_flat_workgroup_size") or MAX_WG_SIZE,
         wg_size_source="required" if required else "bound",
+        padded=total > used or (sgprs or 0) > (used_sgprs or 0),
     )

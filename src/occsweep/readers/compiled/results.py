@@ -22,6 +22,7 @@ def schema_for(columns: Iterable[str]) -> pa.Schema:
         **dict.fromkeys(("file", "kernel", "target"), pa.string()),
         **dict.fromkeys(_INPUTS, pa.int32()),
         "wg_size_source": pa.string(),
+        "padded": pa.bool_(),
         **dict.fromkeys(_DETAILS, pa.int32()),
         **{f.name: pa.string() if f.name in LABELS else f.type for f in output_schema(columns)},
     })  # fmt: skip

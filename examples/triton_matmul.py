@@ -1,0 +1,55 @@
+"""Shortlist a Triton matmul's configurations for an MI300X, on a machine with no GPU.
+
+Needs the `triton` extra. Run: python examples/triton_matmul.py [TARGET]
+"""
+
+import sys
+from itertools import product
+
+import triton
+import triton.language as tl
+
+from occsweep.tuners.triton import early_config_prune, shortlist
+
+CONFIGS = [
+    triton.Config({"BM": m, "BN": n, "BK": k, "waves_per_eu": waves}, num_warps=warps, num_stages=2)
+    for (m, n), k, warps, waves in product(
+        [(64, 64), (128, 128), (256, 128)], [32, 128], [4, 8, 32], [0, 1]
+    )
+]
+SIZE = 4096
+ARGS = {"a": "*fp16", "b": "*fp16", "c": "*fp16", "N": SIZE, "K": SIZE}
+
+
+@triton.jit
+def matmul(a, b, c, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """c = a @ b, for row-major matrices whose sides are multiples of the tiles."""
+    rows = tl.program_id(0) * BM + tl.arange(0, BM)
+    columns = tl.program_id(1) * BN + tl.arange(0, BN)
+    depth = tl.arange(0, BK)
+    total = tl.zeros((BM, BN), tl.float32)
+    for step in range(0, K, BK):
+        left = tl.load(a + rows[:, None] * K + (step + depth)[None, :])
+        right = tl.load(b + (step + depth)[:, None] * N + columns[None, :])
+        total = tl.dot(left, right, total)
+    tl.store(c + rows[:, None] * N + columns[None, :], total.to(tl.float16))
+
+
+def main(target="MI300X"):
+    print(f"{len(CONFIGS)} configurations")
+
+    # With a GPU, this goes in @triton.autotune(prune_configs_by={"early_config_prune": prune}).
+    prune = early_config_prune(target, min_occupancy=2)
+    configs = prune(CONFIGS, ARGS)
+    print(f"{len(configs)} after stage 1, which needs no compile")
+
+    table, configs = shortlist(target, matmul, ARGS, configs, min_occupancy=2)
+    print(f"{len(configs)} after stage 2, with real registers and LDS")
+    for row in table.to_pylist():
+        name = row["config"].split(", num_ctas")[0]
+        verdict = row["reason"] or f"kept, resident occupancy {row['resident_occupancy']}"
+        print(f"  {name}: {verdict}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

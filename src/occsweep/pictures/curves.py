@@ -1,0 +1,89 @@
+"""One kernel: its occupancy as each resource varies, with the others held."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from occsweep.arrow.bulk import evaluate
+from occsweep.arrow.files import PathLike
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target, Targets, select
+from occsweep.kernel.single import occupancy
+from occsweep.pictures import canvas
+from occsweep.sweeps.axes import limit
+
+_PANELS = ("wg_size", "vgprs", "sgprs", "lds")
+_COMPILER = {"color": "#e08a1e", "linewidth": 3.6, "alpha": 0.75}
+_RESIDENT = {"color": "#1f5fa8", "linewidth": 1.8}
+_MARK = {"color": "#c1272d", "marker": "o", "markersize": 7, "linestyle": "none", "zorder": 5}
+
+
+def plot_kernel(
+    target: Targets, *, out: PathLike | None = None, llvm: int | None = None, **inputs: Any
+) -> Any:
+    """A matplotlib figure of occupancy against workgroup size, VGPRs, SGPRs and LDS.
+
+    The inputs are those of `occupancy`. Each target gets a row of four panels.
+    """
+    canvas.check_picture_name(out)
+    chosen = select(target, llvm)
+    figure = canvas.new_figure(12.5, 0.7 + 2.8 * len(chosen), len(chosen))
+    for row, chip in zip(figure.subfigures(len(chosen), squeeze=False)[:, 0], chosen, strict=True):
+        here = occupancy(chip, **inputs)
+        verdict = f"resident {here.resident_occupancy}" if here.launchable else "cannot launch"
+        given = canvas.stated(inputs) or "no limits given"
+        row.suptitle(f"{chip} with {given}: compiler's figure {here.occupancy}, {verdict}")
+        panels = row.subplots(1, len(_PANELS), sharey=True)
+        for panel, column in zip(panels, _PANELS, strict=True):
+            _draw(panel, chip, column, inputs)
+        panels[0].set_ylabel("Waves per SIMD")
+    _legend(figure)
+    canvas.save(figure, out)
+    return figure
+
+
+def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> None:
+    top = limit(chip, column)
+    if column == "vgprs" and inputs.get("agprs"):
+        top = min(top, MAX_REGISTER_CLASS)
+    own = inputs.get(column)
+    own = {"wg_size": MAX_WG_SIZE, "lds": 0}.get(column) if own is None else int(own)
+    values = np.arange(column == "wg_size", top + 1)
+    end = top if own is None or own <= top else own * 1.04
+    if end > top:
+        values = np.unique([*values, *np.linspace(top + 1, min(end, MAX_VALUE), 400, dtype=int)])
+    varied = {**inputs, column: values} | ({"wg_min": None} if column == "wg_size" else {})
+    table = evaluate(chip, **varied, columns=["occupancy", "resident_occupancy"])
+    compiler, resident = (figures.to_numpy() for figures in table.columns)
+    # Only the ends of each step are needed to draw it.
+    changes = np.flatnonzero(np.diff(compiler) | np.diff(resident))
+    ends = np.unique([0, *changes, *changes + 1, len(values) - 1])
+    x, compiler, resident = values[ends], compiler[ends], resident[ends]
+
+    height = chip.max_waves * 1.08
+    panel.fill_between(x, height, where=resident == 0, **canvas.CANNOT_LAUNCH)
+    panel.fill_between(x, resident, step="pre", color=_RESIDENT["color"], alpha=0.12, linewidth=0)
+    panel.step(x, compiler, where="pre", **_COMPILER)
+    panel.step(x, resident, where="pre", **_RESIDENT)
+    if own is not None:
+        panel.axvline(own, color=_MARK["color"], linewidth=0.8, linestyle=":")
+        panel.plot(own, occupancy(chip, **inputs).resident_occupancy, clip_on=False, **_MARK)
+    panel.set(xlim=(0, end), ylim=(0, height))
+    panel.set_yticks(range(0, chip.max_waves + 1, -(-chip.max_waves // 10)))
+    canvas.label_axis(panel.xaxis, column, end)
+    panel.grid(axis="y", color="#e4e4e4", linewidth=0.7)
+    panel.set_axisbelow(True)
+    panel.spines[["top", "right"]].set_visible(False)
+
+
+def _legend(figure: Any) -> None:
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    handles = {
+        "Compiler's figure": Line2D([], [], **_COMPILER),
+        "Resident (whole workgroups)": Line2D([], [], **_RESIDENT),
+        "This kernel": Line2D([], [], **_MARK),
+        "Cannot launch": Patch(**canvas.CANNOT_LAUNCH),
+    }
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)

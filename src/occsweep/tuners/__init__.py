@@ -1,0 +1,1 @@
+"""Pruning autotuners' search spaces. Nothing here may drop a configuration that would run."""

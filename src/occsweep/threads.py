@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event, Lock
 from typing import TypeVar
 
@@ -31,6 +31,7 @@ def run_all(
         return
     stopping = stop or Event()
     indices, lock = iter(range(len(items))), Lock()
+    errors: list[BaseException] = []
 
     def drain() -> None:
         while not stopping.is_set():
@@ -38,11 +39,18 @@ def run_all(
                 index = next(indices, None)
             if index is None:
                 return
-            work(items[index])
+            try:
+                work(items[index])
+            except BaseException as error:
+                errors.append(error)
+                stopping.set()
 
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads - 1) as pool:
         try:
-            for future in as_completed([pool.submit(drain) for _ in range(threads)]):
-                future.result()
+            helpers = [pool.submit(drain) for _ in range(threads - 1)]
+            drain()  # this thread's memory is warm, and only it sees Ctrl-C
+            wait(helpers)
         finally:
             stopping.set()
+    if errors:
+        raise errors[0]  # the cause: any later ones come from stopping

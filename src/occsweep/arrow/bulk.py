@@ -1,10 +1,12 @@
 """`evaluate`: many rows through the kernel, straight into Arrow buffers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.arrow.inputs import Input, prepare, raise_bad_input, row_count
@@ -18,8 +20,13 @@ _CHUNK = 1 << 19
 _TYPES = {"int": pa.int32(), "bool": pa.bool_(), "text": pa.dictionary(pa.int8(), pa.string())}
 
 
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """Contiguous numbers, without a copy. `pyarrow.array` imports pandas, which takes 0.3 s."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
 def _strings(texts: Sequence[str]) -> pa.Array:
-    # pyarrow.array() would import pandas where that is installed, which takes 0.3 s.
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
     buffers = pa.py_buffer(offsets), pa.py_buffer("".join(texts).encode())
     return pa.StringArray.from_buffers(len(texts), *buffers)
@@ -56,7 +63,8 @@ def evaluate(
     return compute(kernel, inputs, chosen, is_relaxed(policy), thread_count(threads))
 
 
-def output_schema(columns: Iterable[str]) -> pa.Schema:
+@lru_cache(maxsize=64)
+def output_schema(columns: tuple[str, ...]) -> pa.Schema:
     return pa.schema(pa.field(k, _TYPES[OUTPUTS[k].kind], OUTPUTS[k].nullable) for k in columns)
 
 
@@ -68,12 +76,12 @@ def compute(
     threads: int = 1,
 ) -> pa.Table:
     rows = row_count(inputs)
-    schema = output_schema(columns)
+    schema = output_schema(tuple(columns))
     outputs = {}
-    for field in schema:
-        bits = field.type.bit_width
-        validity = pa.allocate_buffer((rows + 7) // 8) if field.nullable else None
-        outputs[field.name] = pa.allocate_buffer((rows * bits + 7) // 8), bits // 8, validity
+    for name in columns:
+        bits = _TYPES[OUTPUTS[name].kind].bit_width
+        validity = pa.allocate_buffer((rows + 7) // 8) if OUTPUTS[name].nullable else None
+        outputs[name] = pa.allocate_buffer((rows * bits + 7) // 8), bits // 8, validity
 
     def run(start: int) -> None:
         if not kernel.run(inputs, outputs, start, min(start + _CHUNK, rows), relaxed):
@@ -81,10 +89,10 @@ def compute(
 
     run_all(run, range(0, rows, _CHUNK), threads)
     arrays = []
-    for field, (data, _, validity) in zip(schema, outputs.values(), strict=True):
-        if field.name in _LABELS:
-            labels = _LABELS[field.name]
-            arrays.append(pa.DictionaryArray.from_buffers(field.type, rows, [validity, data], labels))
+    for name, (data, _, validity) in outputs.items():
+        layout = _TYPES[OUTPUTS[name].kind], rows, [validity, data]
+        if name in _LABELS:
+            arrays.append(pa.DictionaryArray.from_buffers(*layout, _LABELS[name]))
         else:
-            arrays.append(pa.Array.from_buffers(field.type, rows, [validity, data]))
+            arrays.append(pa.Array.from_buffers(*layout))
     return pa.Table.from_arrays(arrays, schema=schema)

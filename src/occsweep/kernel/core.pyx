@@ -9,7 +9,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject_GenericGetAttr
 from libc.math cimport nextafterf
 from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 import os
 
@@ -20,13 +20,13 @@ from occsweep.kernel.values import check_value, reversed_range
 
 cdef extern from "dispatch.h" nogil:
     bint occ_has_avx2()
-    void occ_stream(char* to, const int* values, int count)
+    void occ_stream(char* to, const int* values, int count, bint x86)
     void occ_stream_end()
     int imin(int a, int b)
     int imax(int a, int b)
     float fmax_plain(float a, float b)
     int pick(bint condition, int yes, int no)
-    const uint64_t OCC_GATHER_BITS
+    void occ_bitmap(uint8_t* to, const int* values, int count, int floor, bint x86)
 
 include "model.pxi"
 include "cases.pxi"
@@ -37,11 +37,11 @@ include "result.pxi"
 
 
 cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:
-    return run(<Job*>job)
+    return run(<Job*>job, False)
 
 
 cdef int run_avx2 "occ_run_avx2"(void* job) noexcept nogil:
-    return run(<Job*>job)
+    return run(<Job*>job, True)
 
 
 cdef bint use_avx2 = False
@@ -161,7 +161,6 @@ cdef class Kernel:
             raise ValueError(f"rows {start} to {stop} are not a valid range")
         memset(&job, 0, sizeof(job))
         job.model, job.start, job.stop, job.relaxed = &self.model, start, stop, relaxed
-        job.streaming = stop - start >= STREAMING_ROWS
         for column, name in enumerate(INPUTS):
             source = &job.inputs[column]
             values, source.checked = inputs.get(name, (NONE, True))

@@ -9,7 +9,9 @@ cdef enum:  # the bits of blocked_by
     NO_ROOM = 32  # nothing is too large alone, but a CU cannot hold one whole workgroup
 
 
-cdef inline void residency(const Model* m, const Rows* r, Block* b, bint padded) noexcept nogil:
+cdef inline void residency(
+    const Model* m, const Rows* r, Block* b, bint padded, bint figures_apply
+) noexcept nogil:
     cdef Facts f = m.hardware
     cdef const int* total = r.total
     cdef const int* sgprs = r.given[SGPRS]
@@ -19,7 +21,7 @@ cdef inline void residency(const Model* m, const Rows* r, Block* b, bint padded)
     cdef int count = r.count
     if padded:
         total, sgprs = b.held_vgprs, b.held_sgprs
-    if m.same_facts and not padded:
+    if figures_apply:
         for i in range(count):
             b.held_waves[i] = imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
             b.held_by_lds[i] = b.by_lds[i]

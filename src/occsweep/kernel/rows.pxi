@@ -16,13 +16,12 @@ cdef struct Job:
     Py_ssize_t start  # a multiple of 8, so that no two jobs share a byte of a bitmap
     Py_ssize_t stop
     bint relaxed
-    bint streaming  # the outputs are too large to stay in the cache
     uint32_t wanted  # a bit for each output
     Input inputs[INPUT_COUNT]
     Output outputs[OUTPUT_COUNT]
 
 cdef enum:
-    STREAMING_ROWS = 1 << 19
+    STREAMING_ROWS = 1 << 19  # outputs this long would not stay in the cache
     WANT_HINTS = 1 << NEXT_VGPRS | 1 << NEXT_SGPRS | 1 << NEXT_LDS | 1 << NEXT_WG_SIZE
     WANT_LLVM_HINTS = 1 << LLVM_NEXT_LDS | 1 << LLVM_NEXT_WG_SIZE
     WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS
@@ -50,9 +49,11 @@ cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
             return True
     if not is_absent(job, AGPRS):
         settle_totals(m, r, b)
-    figures(m, r, b)
-    if wanted & ~WANT_FIGURES:
-        limits(r, b)
+    cdef bint by_compiler = padded or wanted & ~WANT_RESIDENCY
+    if by_compiler:
+        figures(m, r, b)
+        if wanted & ~WANT_FIGURES:
+            limits(r, b)
     if wanted & WANT_HINTS:
         hints(m, r.count, b)
     if wanted & WANT_LLVM_HINTS:
@@ -60,7 +61,7 @@ cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
     if wanted & WANT_REQUEST or (padded and wanted & WANT_RESIDENCY):
         requests(m, r, b, job.relaxed)
     if wanted & WANT_RESIDENCY:
-        residency(m, r, b, padded)
+        residency(m, r, b, padded, by_compiler and m.same_facts and not padded)
     if wanted & WANT_SPARES:
         spares(m, r, b)
     if wanted & WANT_BEST:
@@ -98,35 +99,22 @@ cdef inline bint any_too_low(const Job* job, const Rows* r) noexcept nogil:
     return False
 
 
-cdef inline void store_bits(uint8_t* to, const int* values, int count, int above) noexcept nogil:
-    cdef uint8_t flags[BLOCK + 8]
-    cdef uint64_t word
-    cdef int i
-    for i in range(count):
-        flags[i] = values[i] > above
-    memset(flags + count, 0, 8)
-    for i in range((count + 7) // 8):
-        memcpy(&word, flags + 8 * i, 8)
-        to[i] = (word * OCC_GATHER_BITS) >> 56
-
-
 cdef inline void store(
-    const Output* to, Py_ssize_t at, const int* values, int count, bint streaming
+    const Job* job, int column, Py_ssize_t at, const int* values, int count, bint x86
 ) noexcept nogil:
+    cdef const Output* to = &job.outputs[column]
     cdef int8_t* bytes
     cdef int i
-    if to.width == 4 and streaming:
-        occ_stream(to.data + 4 * at, values, count)
-    elif to.width == 4:
-        memcpy(to.data + 4 * at, values, 4 * count)
+    if to.width == 4:
+        occ_stream(to.data + 4 * at, values, count, x86 and job.stop - job.start >= STREAMING_ROWS)
     elif to.width == 1:
         bytes = <int8_t*>to.data + at
         for i in range(count):
             bytes[i] = values[i]
     else:
-        store_bits(<uint8_t*>to.data + at // 8, values, count, 0)
+        occ_bitmap(<uint8_t*>to.data + at // 8, values, count, 0, x86)
     if to.validity:
-        store_bits(to.validity + at // 8, values, count, NONE)
+        occ_bitmap(to.validity + at // 8, values, count, NONE, x86)
 
 
 cdef inline bint is_plain(const Job* job) noexcept nogil:
@@ -144,7 +132,7 @@ cdef inline bint is_plain(const Job* job) noexcept nogil:
     )
 
 
-cdef inline bint run(const Job* job) noexcept nogil:
+cdef inline bint run(const Job* job, bint x86) noexcept nogil:
     """Returns whether an input was bad, in which case the outputs are incomplete."""
     cdef const Facts* f = &job.model.compiler
     cdef Block b
@@ -176,7 +164,7 @@ cdef inline bint run(const Job* job) noexcept nogil:
                 return True
             for column in range(OUTPUT_COUNT):
                 if job.outputs[column].data:
-                    store(&job.outputs[column], at, b.out[column], r.count, job.streaming)
+                    store(job, column, at, b.out[column], r.count, x86)
         at += BLOCK
     occ_stream_end()
     return False

@@ -21,16 +21,19 @@ cdef enum:  # the bits of limited_by
     LIMIT_SGPRS = 4
 
 cdef struct Block:
-    int out[OUTPUT_COUNT][BLOCK]
+    # What stages read through pointers comes first. The compiler tests at run time whether a
+    # pointer lies among the arrays that a loop writes, and if so runs a scalar loop.
     int copies[INPUT_COUNT][BLOCK]  # inputs that cannot be read where they lie
     int size_lo[BLOCK]
     int size_hi[BLOCK]
     int totals[BLOCK]
+    int held_vgprs[BLOCK]  # the counts as a request pads them
+    int held_sgprs[BLOCK]
+
+    int out[OUTPUT_COUNT][BLOCK]
     int by_lds[BLOCK]
     int entry[BLOCK]  # a case's index, then its entry
-    # What residency works from: the hardware's facts and, with a request, padded counts.
-    int held_vgprs[BLOCK]
-    int held_sgprs[BLOCK]
+    # By the hardware's facts:
     int held_by_lds[BLOCK]
     int held_waves[BLOCK]  # by registers; 0 if they or LDS rule out a launch
     int excess[BLOCK]  # the bits of blocked_by, but for the size

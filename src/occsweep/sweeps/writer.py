@@ -4,35 +4,38 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
-from occsweep.arrow.bulk import compute
+from occsweep.arrow.bulk import compute, from_numpy, output_schema
 from occsweep.arrow.inputs import Input
 from occsweep.kernel import kernel_for_shape
 from occsweep.kernel.columns import LABELS, is_relaxed
 from occsweep.sweeps.folder import METADATA_KEY, draft_of
 from occsweep.sweeps.plan import Part, Recipe
 
-# About 20 MB of columns: larger groups are no faster or smaller, and Ctrl-C waits for one.
-ROW_GROUP = 1 << 18
+# About 8 MB of columns, which stay in the cache. Half or twice as many rows are slower.
+ROW_GROUP = 1 << 17
+
+
+def schema_of(recipe: Recipe) -> pa.Schema:
+    swept = [pa.field(key, pa.int32(), nullable=False) for key in recipe.grid.values]
+    return pa.schema([*swept, *output_schema(recipe.columns)])
 
 
 def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
     """The inputs and outputs of the rows from `start` to `stop` that pass the filter."""
     kernel = kernel_for_shape(*recipe.shape)
     needed = dict.fromkeys([*recipe.columns, *["resident_occupancy"] * (recipe.min_occupancy > 0)])
+    schema = schema_of(recipe)
     for first in range(start, stop, ROW_GROUP):
         given = recipe.grid.chunk(first, min(first + ROW_GROUP, stop))
         inputs = {key: Input(values, True) for key, values in given.items()}
         table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
-        for index, (key, values) in enumerate(given.items()):
-            array = pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(values)])
-            table = table.add_column(index, pa.field(key, pa.int32(), False), array)
-        kept = table.select([*given, *recipe.columns])
+        swept = [from_numpy(values) for values in given.values()]
+        kept = pa.Table.from_arrays(swept + table.columns[: len(recipe.columns)], schema=schema)
         if recipe.min_occupancy:
-            kept = kept.filter(pc.greater_equal(table["resident_occupancy"], recipe.min_occupancy))
+            kept = kept.filter(table["resident_occupancy"].to_numpy() >= recipe.min_occupancy)
         yield kept
 
 
@@ -43,6 +46,7 @@ def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
         sink,
         schema,
         use_dictionary=[name for name in schema.names if name in LABELS],
+        column_encoding={field.name: "PLAIN" for field in schema if field.name not in LABELS},
         write_statistics=schema.names[:1],
         compression="zstd",
         compression_level=1,
@@ -78,7 +82,7 @@ def write_part(
 def _encode(
     part: Part, storage: FileSystem, path: str, on_rows: Callable[[int], object] | None
 ) -> None:
-    schema = next(row_groups(part.recipe, 0, 1)).schema
+    schema = schema_of(part.recipe)
     with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
         writer.add_key_value_metadata({METADATA_KEY: part.metadata})
         starts = range(part.start, part.stop, ROW_GROUP)

@@ -1,15 +1,16 @@
 """`prune_space`, for search spaces too large to list."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from occsweep import facts
-from occsweep.arrow.product import MAX_POINTS, product_column
+from occsweep.arrow.bulk import from_numpy
+from occsweep.arrow.product import MAX_POINTS, pooled, product_column
 from occsweep.facts import TargetLike
 from occsweep.kernel.values import BadValue
 from occsweep.tuners.verdict import Columns, as_arrow, best_residency, check_inputs, gather, wanted
@@ -22,7 +23,7 @@ def prune_space(
     axes: Mapping[str, Iterable[Any]],
     min_occupancy: int = 1,
     *,
-    chunk_rows: int = 1 << 16,
+    chunk_rows: int = 1 << 17,
     llvm: int | None = None,
     **inputs: Any,
 ) -> Iterator[pa.Table]:
@@ -40,18 +41,22 @@ def prune_space(
         raise ValueError(f"the space has {space.points:,} points, over the limit of {MAX_POINTS:,}")
 
     def survivors() -> Iterator[pa.Table]:
-        for start in range(0, space.points, chunk_rows):
-            stop = min(start + chunk_rows, space.points)
-            column = cache(lambda name, start=start, stop=stop: space.column(name, start, stop))
+        for start, rows, columns in space.chunks(chunk_rows):
             try:
-                given = gather(Columns(list(axes), column, stop - start), specs)
-                kept = np.flatnonzero(best_residency(chip, given, stop - start) >= least)
+                given = gather(Columns(list(axes), columns.__getitem__, rows), specs)
+                kept = np.flatnonzero(best_residency(chip, given, rows) >= least)
             except BadValue as error:
                 raise BadValue(error.column, start + (error.row or 0), error.problem) from None
             if len(kept):
-                yield pa.table({name: column(name).take(kept) for name in axes})
+                yield pa.table([_take(column, kept) for column in columns.values()], list(axes))
 
     return survivors()
+
+
+def _take(column: Any, rows: NDArray[np.intp]) -> Any:
+    if isinstance(column, np.ndarray):
+        return from_numpy(column.take(rows, out=pooled(rows.shape, column.dtype), mode="clip"))
+    return column.take(rows)
 
 
 def _axis(name: str, values: Any) -> Any:
@@ -76,8 +81,24 @@ class _Space:
         self.points = prod(lengths)
         self._strides = {name: prod(lengths[index + 1 :]) for index, name in enumerate(axes)}
 
-    def column(self, name: str, start: int, stop: int) -> Any:
-        values, stride = self._axes[name], self._strides[name]
+    def chunks(self, most_rows: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        """Each chunk's first row, length and columns."""
+        # With a whole number of their periods in a chunk, the fast axes are built only once.
+        periods = {name: len(values) * self._strides[name] for name, values in self._axes.items()}
+        whole = max([1, *(period for period in periods.values() if period <= most_rows)])
+        step = max(min(most_rows // whole * whole, self.points), 1)
+        columns: dict[str, Any] = {}
+        for start in range(0, self.points, step):
+            rows = min(step, self.points - start)
+            columns = {
+                name: columns[name][:rows] if start and period <= whole else self._column(name, start, rows)
+                for name, period in periods.items()
+            }
+            yield start, rows, columns
+
+    def _column(self, name: str, start: int, rows: int) -> Any:
+        values = self._axes[name]
+        place = len(values), self._strides[name], start, start + rows
         if isinstance(values, np.ndarray):
-            return product_column(values.take, len(values), stride, start, stop)
-        return values.take(product_column(np.asarray, len(values), stride, start, stop))
+            return product_column(values.take, *place)
+        return values.take(product_column(np.asarray, *place))

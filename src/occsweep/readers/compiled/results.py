@@ -1,6 +1,6 @@
 """From the kernels that were found to their table of results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -17,7 +17,7 @@ _DETAILS = ("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy")
 _FIELDS = [each.name for each in fields(Found)]
 
 
-def schema_for(columns: Iterable[str]) -> pa.Schema:
+def schema_for(columns: tuple[str, ...]) -> pa.Schema:
     return pa.schema({
         **dict.fromkeys(("file", "kernel", "target"), pa.string()),
         **dict.fromkeys(_INPUTS, pa.int32()),

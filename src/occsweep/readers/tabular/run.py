@@ -96,7 +96,7 @@ class _Job:
         source: Source,
         used: Mapping[str, list[int]],
         targets: RowTargets,
-        columns: Sequence[str],
+        columns: tuple[str, ...],
         dynamic_lds: int,
         relaxed: bool,
         prefix: str,

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+import occsweep
 from occsweep import kernel
 
 pytest.register_assert_rewrite("support")
@@ -36,3 +37,29 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The parts of the long sweep, from a local run that nothing disturbed."""
+    from support import LONG_SWEEP, parts_in
+
+    folder = tmp_path_factory.mktemp("unbroken")
+    occsweep.sweep(**LONG_SWEEP, out=folder)
+    return parts_in(folder)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """A Dask client with two worker processes, all on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        "worker_dashboard_address": "127.0.0.1:0",
+        "local_directory": str(tmp_path_factory.mktemp("dask")),
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local, Client(local) as client:
+        yield client

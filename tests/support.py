@@ -2,7 +2,9 @@
 
 import csv
 import gzip
+import hashlib
 import sys
+import time
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -93,3 +95,26 @@ def kernels(draw, target):
         "sgprs": draw(value(108)),
         "lds": draw(value(target.lds_pool)),
     }
+
+
+# Long enough to be stopped part-way.
+LONG_SWEEP = {
+    "target": "gfx90a,gfx942,gfx900",
+    "wg_size": "32:1024:32",
+    "vgprs": "2:512:2",
+    "sgprs": "8:96:8",
+    "lds": "0:64k:256",
+}
+
+
+def parts_in(folder):
+    """A digest of each file with a final name."""
+    paths = folder.glob("*/*.parquet")
+    return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).digest() for path in paths}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)

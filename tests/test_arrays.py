@@ -1,0 +1,218 @@
+"""`evaluate` on every kind of array, and its errors. The sanitizer run includes these."""
+
+import multiprocessing
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import slow
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import HUGE
+
+import occsweep
+
+TARGET = occsweep.target("gfx942")
+
+
+def figures(counts):
+    return [slow.by_vgprs(TARGET, count) for count in counts]
+
+
+def read_only(values):
+    array = np.array(values, np.int32)
+    array.flags.writeable = False
+    return array
+
+
+def unaligned(values):
+    return np.frombuffer(b"x" + np.array(values, np.int64).tobytes(), np.int64, offset=1)
+
+
+WITHOUT_NULLS = {
+    **{kind: lambda v, kind=kind: np.array(v, kind) for kind in "i4 i8 >i4 >i8 u4 u8 >u8 f8 >f8 O".split()},
+    "strided": lambda v: np.repeat(np.array(v, np.int32), 3)[::3],
+    "reversed": lambda v: np.array(v[::-1], np.int64)[::-1],
+    "read-only": read_only,
+    "unaligned": unaligned,
+    "tuple": tuple,
+}
+WITH_NULLS = {
+    "list": list,
+    "masked": lambda v: np.ma.array([-7 if x is None else x for x in v], int, mask=[x is None for x in v]),
+    "arrow": lambda v: pa.array(v, pa.uint32()),
+    "arrow float": lambda v: pa.array(v, pa.float64()),
+    "sliced": lambda v: pa.array([-1, None, -1, *v, -1], pa.int32())[3:-1],
+    "chunked": lambda v: pa.chunked_array([v[:3], [], v[3:]], pa.int64()),
+    "dictionary": lambda v: pa.array(v, pa.int64()).dictionary_encode(),
+    "pandas": lambda v: pd.Series(v, index=range(5, 5 + len(v)), dtype=float),
+    "pandas nullable": lambda v: pd.Series(v, dtype="Int64"),
+    "polars": lambda v: pl.Series(v, dtype=pl.Int64),
+}
+COUNTS = st.integers(0, 600) | st.sampled_from([HUGE, HUGE - 1, 2**24 + 1, 3 << 20])
+
+
+@pytest.mark.parametrize("columns", ["occupancy", "all"])
+@pytest.mark.parametrize("kind", [*WITHOUT_NULLS, *WITH_NULLS])
+def test_kinds_of_array(kind, columns, both_paths):
+    @settings(max_examples=12)
+    @given(st.lists(COUNTS | st.none() if kind in WITH_NULLS else COUNTS, max_size=40))
+    def check(counts):
+        array = (WITHOUT_NULLS | WITH_NULLS)[kind](counts)
+        table = occsweep.evaluate(TARGET, wg_size=64, vgprs=array, columns=columns)
+        table.validate(full=True)
+        assert table["occupancy"].to_pylist() == figures(counts)
+
+    check()
+
+
+@pytest.mark.parametrize("kind", ["i1", "u1", "i2", ">u2", "f2", "f4"])
+def test_narrow_arrays(kind):
+    table = occsweep.evaluate(TARGET, vgprs=np.array([0, 65, 127], kind))
+    assert table["occupancy"].to_pylist() == [8, 7, 4]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7, 8, 15, 17, 255, 256, 257, (1 << 20) + 3])
+def test_lengths_and_threads(rows, both_paths):
+    period = np.arange(0, 700, 7)
+    index = np.arange(rows) % len(period)
+    few = [slow.occupancy(TARGET, wg_size=256, vgprs=int(v), lds=int(v) * 90) for v in period]
+    table = occsweep.evaluate(TARGET, wg_size=256, vgprs=period[index], lds=period[index] * 90, threads=3)
+    for name in table.column_names:
+        expected = pa.array([row[name] for row in few]).take(index)
+        kind = pa.string() if name == "limited_by" else table[name].type
+        assert table[name].cast(kind).combine_chunks().equals(expected.cast(kind)), name
+
+
+def test_scalars_give_one_row():
+    table = occsweep.evaluate(TARGET, wg_size=np.int16(512), vgprs=pa.scalar(96), lds=np.array(0.0))
+    assert table.select(["occupancy", "resident_occupancy"]).to_pylist() == [
+        {"occupancy": 5, "resident_occupancy": 4}
+    ]
+    assert occsweep.occupancy(TARGET, wg_size=np.uint64(512), vgprs=Decimal(96)).occupancy == 5
+
+
+def test_columns():
+    table = occsweep.evaluate(TARGET, lds=[0], columns=["spare_lds", "occupancy", "spare_lds"])
+    assert table.column_names == ["spare_lds", "occupancy"]
+    assert "request_met" not in occsweep.evaluate(TARGET).column_names
+    assert "request_met" in occsweep.evaluate(TARGET, waves_per_eu_min=2).column_names
+    assert not any(map(pa.types.is_unsigned_integer, occsweep.evaluate(TARGET, columns="all").schema.types))
+    with pytest.raises(ValueError, match="unknown output column 'ocupancy'"):
+        occsweep.evaluate(TARGET, columns=["ocupancy"])
+
+
+def test_each_column_alone_equals_itself_among_all(both_paths):
+    rng = np.random.default_rng(3)
+    tops = {"wg_size": 1100, "vgprs": 300, "agprs": 40, "sgprs": 112, "lds": 70000}
+    inputs = {key: rng.integers(1, top, 999) for key, top in tops.items()}
+    for request in ({}, {"waves_per_eu_min": 2, "waves_per_eu_max": rng.integers(0, 9, 999)}):
+        for llvm in (22, 24):
+            every = occsweep.evaluate("gfx950", **inputs, **request, llvm=llvm, columns="all")
+            for name in every.column_names:
+                alone = occsweep.evaluate("gfx950", **inputs, **request, llvm=llvm, columns=name)
+                assert alone[name].equals(every[name]), name
+
+
+@pytest.mark.parametrize("columns", ["occupancy", None])
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        ("vgprs", np.array([1, -1], np.int32), "-1 is negative"),
+        ("vgprs", np.array([1, -(2**31)], np.int32), "is negative"),
+        ("vgprs", pa.array([None, -1]), "-1 is negative"),
+        ("sgprs", np.array([1, -(2**32)]), "is negative"),
+        ("lds", np.array([1, 2**32 + 5]), "4294967301 is above"),
+        ("lds", np.array([1, 2**31], np.uint32), "is above"),
+        ("lds", np.array([1, 2**64 - 1], np.uint64), "is above"),
+        ("lds", np.array([1, 2**31], np.float32), "is above"),
+        ("lds", [1, 10**30], "is above"),
+        ("lds", [1, float("inf")], "is above"),
+        ("lds", np.array([1, 1.5]), "1.5 is not a whole number"),
+        ("lds", np.array([1, np.nan]), "nan is not a whole number"),
+        ("wg_size", np.array([64, 0], np.int32), "0 is no workgroup size"),
+        ("wg_size", np.array([64, -(2**31)], np.int32), "is negative"),
+        ("wg_min", [64, 512], "512 is above wg_size"),
+        ("waves_per_eu_max", [1, -2], "-2 is negative"),
+    ],
+)
+def test_bad_values(column, values, message, columns, both_paths):
+    with pytest.raises(ValueError, match=f"{column}, row 1: .*{message}"):
+        occsweep.evaluate(TARGET, **{"wg_size": 256} | {column: values}, columns=columns)
+
+
+@pytest.mark.parametrize("value", [-1, 1.5, 2**31, 2**70, float("nan")])
+def test_bad_scalars(value):
+    for call in (occsweep.occupancy, occsweep.evaluate):
+        with pytest.raises(ValueError, match=f"lds: {value}"):
+            call(TARGET, lds=value)
+
+
+@pytest.mark.parametrize("values", ["96", True, [1, "2"], [1, True], np.array([True]), pa.array(["1"]), 1j])
+def test_non_numbers(values):
+    with pytest.raises(TypeError, match=r"vgprs.* is not a number"):
+        occsweep.evaluate(TARGET, vgprs=values)
+
+
+def test_other_errors():
+    far = np.ones(1_500_000, np.int32)
+    far[1_400_000] = -3
+    with pytest.raises(ValueError, match="row 1400000: -3"):
+        occsweep.evaluate(TARGET, lds=far, threads=2)
+    with pytest.raises(ValueError, match="vgprs has 2, lds has 1"):
+        occsweep.evaluate(TARGET, vgprs=[1, 2], lds=[1])
+    with pytest.raises(ValueError, match="shape"):
+        occsweep.evaluate(TARGET, vgprs=np.ones((2, 2)))
+    with pytest.raises(ValueError, match="reversed"):
+        occsweep.occupancy(TARGET, wg_min=2048)
+    with pytest.raises(ValueError, match="policy"):
+        occsweep.occupancy(TARGET, policy="lax")
+    with pytest.raises(TypeError, match="a target is a name or a Target"):
+        occsweep.occupancy(["gfx942"])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ({"wg_size": 1025}, "wg_size"),
+        ({"vgprs": 513, "lds": 65537}, "vgprs+lds"),
+        ({"vgprs": 257, "agprs": 1}, "vgprs"),
+        ({"vgprs": 4, "agprs": 257}, "agprs"),
+        ({"sgprs": 109}, "sgprs"),
+        ({"wg_size": 1024, "vgprs": 129}, "no_room"),
+        ({"vgprs": 512, "sgprs": 108, "lds": 65536}, None),
+    ],
+)
+def test_blocked_by(inputs, cause):
+    assert occsweep.occupancy(TARGET, **{"wg_size": 64} | inputs).blocked_by == cause
+
+
+def test_a_result_pickles():
+    result = occsweep.occupancy(TARGET, wg_size=256, vgprs=96)
+    assert pickle.loads(pickle.dumps(result)) == result
+    assert "occupancy=5" in repr(result)
+
+
+def total(seed):
+    counts = np.full(1_100_000, 40 * seed)
+    return occsweep.evaluate(TARGET, vgprs=counts, threads=2)["occupancy"].to_numpy().sum()
+
+
+def test_calls_from_several_threads():
+    with ThreadPoolExecutor(4) as pool:
+        totals = list(pool.map(total, range(8)))
+    assert totals == [1_100_000 * figure for figure in figures(range(0, 320, 40))]
+
+
+def test_a_call_after_fork():
+    assert total(3) == 4_400_000
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of any such fork
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(total, [3]).get(60) == 4_400_000

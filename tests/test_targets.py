@@ -1,0 +1,135 @@
+import pickle
+
+import pyarrow.parquet as pq
+import pytest
+
+import occsweep
+from occsweep.facts import select
+from occsweep.facts.releases import processors, read_rows
+
+
+def test_counts():
+    every = occsweep.targets()
+    assert len({t.name for t in every}) == len(every) == 158
+    assert len({t.processor for t in every}) == 62
+    assert len({t.shape for t in every}) == 24
+
+
+@pytest.mark.parametrize("release", [21, 22, 23, 24])
+def test_invariants_of_every_row(release):
+    for t in occsweep.targets(release):
+        assert occsweep.target(t.name.upper(), llvm=release) == t == pickle.loads(pickle.dumps(t))
+        assert t.hardware == occsweep.target(t.name).shape[0]
+        assert t.vgpr_file % t.vgpr_granule == t.lds_pool % t.lds_granule == 0
+        assert t.max_waves * t.simds * t.wave_size >= 1024
+        assert (t.sgpr_file is None) == (t.generation >= 10)
+        assert t.processor.startswith(f"gfx{t.generation}")
+    assert all(row["processor"] in processors() for row in read_rows("products.csv"))
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("Tahiti", "gfx600"),
+        ("gfx90a:sramecc+:xnack-", "gfx90a"),
+        ("amdgcn-amd-amdhsa--gfx90a:xnack+", "gfx90a"),
+        ("amdgcn-amd-amdhsa-gfx9-4-generic", "gfx9-4-generic"),
+        ("amdgpu9.42-amd-amdhsa-unknown-gfx942", "gfx942"),
+        ("hipv4-amdgcn-amd-amdhsa--gfx10-3-generic", "gfx10-3-generic"),
+        ("amdgcn-amd-amdpal--gfx900", "gfx900-notrap"),
+        ("gfx940", "gfx942"),
+        ("GFX941", "gfx942"),
+        ("mi300x", "gfx942"),
+        ("AMD Instinct MI300X", "gfx942"),
+        ("RX 7900 XTX", "gfx1100"),
+        ("AMD Radeon RX 7900 XTX", "gfx1100"),
+        ("Radeon AI PRO R9700", "gfx1201"),
+        ("rx7900xtx-w64", "gfx1100-w64"),
+        (" gfx1100-cu-w64 ", "gfx1100-w64-cu"),
+        ("gfx1100-w32", "gfx1100"),
+        ("gfx1250-strict", "gfx1250-strict"),
+    ],
+)
+def test_spellings(spelling, name):
+    assert occsweep.target(spelling).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "modes", "message"),
+    [
+        ("gfx943", {}, "did you mean.*gfx942"),
+        ("MI300", {}, "did you mean.*MI300X"),
+        ("", {}, "unknown target"),
+        ("gfx90a:turbo+", {}, "unknown target"),
+        ("gfx942-cu", {}, "no CU mode"),
+        ("gfx1250-cu", {}, "no CU mode"),
+        ("gfx942", {"wave_size": 32}, "only wave64"),
+        ("gfx1250-w64", {}, "only wave32"),
+        ("gfx1100-w64", {"wave_size": 32}, "contradicts"),
+        ("gfx1100", {"dynamic_vgpr_block_size": 16}, "gfx12 or later"),
+        ("gfx1200", {"dynamic_vgpr_block_size": 8}, "16 or 32"),
+        ("gfx1250", {"llvm": 21}, "first appears in LLVM 22"),
+        ("gfx942", {"llvm": 20}, "llvm must be one of"),
+    ],
+)
+def test_refusals(name, modes, message):
+    with pytest.raises(ValueError, match=message):
+        occsweep.target(name, **modes)
+
+
+def test_several():
+    names = [t.name for t in select(["MI300X, gfx942", "GFX110[01]*", occsweep.target("gfx90a")])]
+    modes = ["", "-cu", "-w64", "-w64-cu"]
+    assert names == ["gfx942", *(f"gfx110{n}{mode}" for n in (0, 1) for mode in modes), "gfx90a"]
+    assert select("all", 22) == occsweep.targets(22)
+    with pytest.raises(ValueError, match="no target of LLVM 24 matches"):
+        select("gfx99*")
+
+
+def test_a_target_under_another_release():
+    newest = occsweep.target("gfx1100-w64")
+    assert occsweep.target(newest, llvm=22) == occsweep.target("gfx1100-w64", llvm=22)
+    assert occsweep.occupancy(occsweep.target("gfx90a"), sgprs=99, llvm=22).occupancy == 8
+
+
+def test_what_if():
+    big = occsweep.what_if("MI300X", "roomy", lds_pool="128k", vgpr_file=768)
+    result = occsweep.occupancy(big, wg_size=256, vgprs=128, lds=32768)
+    assert (result.occupancy_vgprs, result.workgroups) == (6, 4)
+    assert occsweep.what_if("gfx942", "tiny", lds_pool=32768).lds_per_workgroup == 32768
+    assert occsweep.budget(big, occupancy=3, wg_size=256).vgprs == 256
+    with pytest.raises(ValueError, match="both named roomy"):
+        select([big, occsweep.what_if("gfx90a", "roomy")])
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "message"),
+    [
+        ("gfx942", {}, "real target"),
+        ("tahiti-w64", {}, "real target"),
+        ("../up", {}, "lower-case"),
+        ("x", {"lds": 5}, "unknown fact 'lds'"),
+        ("x", {"max_waves": 0}, "outside the supported 1..32"),
+        ("x", {"max_waves": 33}, "outside the supported"),
+        ("x", {"lds_pool": 1 << 40}, "outside the supported"),
+        ("x", {"lds_granule": 0}, "outside the supported"),
+        ("x", {"simds": 3}, "1, 2 or 4"),
+        ("x", {"wave_size": 48}, "32 or 64"),
+        ("x", {"vgpr_file": 256}, "no room for vgpr_addressable"),
+        ("x", {"lds_per_workgroup": "128k"}, "no room for lds_per_workgroup"),
+        ("x", {"vgpr_file": 768.5}, "must be an integer"),
+        ("x", {"sgpr_file": None}, "both or neither"),
+        ("x", {"sgpr_file": 1600, "llvm": 22}, "fixed table"),
+    ],
+)
+def test_impossible_hardware(name, facts, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        occsweep.what_if("gfx942", name, **facts)
+
+
+def test_targets_command(cli, tmp_path):
+    lines = cli("targets").out.splitlines()
+    assert len(lines) == 159
+    assert lines[1].split()[:3] == ["gfx600", "64", "10"]
+    assert cli("targets", "gfx6*", "--llvm", 23, "-o", tmp_path / "t.parquet").status == 0
+    assert pq.read_table(tmp_path / "t.parquet")["lds_pool"].to_pylist() == [32768] * 3

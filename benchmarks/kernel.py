@@ -7,12 +7,12 @@ from math import prod
 
 import numpy as np
 import pyarrow as pa
-from numpy_version import NumpyModel, in_pieces
-from oracle.backend import Subtarget
-from timing import best_times, heading, rate
 
 import occsweep
+from numpy_version import NumpyModel, in_pieces
 from occsweep.kernel import set_simd, simd
+from oracle.backend import Subtarget
+from timing import best_times, heading, rate
 
 ROWS = 4_000_000
 
@@ -64,7 +64,9 @@ def bulk(llvm: Subtarget, alone: bool) -> None:
     heading(f"{'occupancy alone' if alone else 'Default columns'}, 4 M random int32 rows on gfx942")
     rate(f"the LLVM loop {'without' if alone else 'with'} hints", ROWS, baseline)
     for name, seconds in fast.items():
-        note = ("must reach 60x, aim 150x" if alone else "must reach 25x, aim 50x") * (names[name] is ours)
+        note = ("must reach 60x, aim 150x" if alone else "must reach 25x, aim 50x") * (
+            names[name] is ours
+        )
         rate(name, ROWS, seconds, slow["ranged"] if "ranges" in name else baseline, note)
 
 
@@ -74,7 +76,9 @@ def scalar() -> None:
         "occupancy()": "occsweep.occupancy('gfx942', wg_size=256, vgprs=96, lds=16384)",
     }
     timers = {name: timeit.Timer(code, globals=globals()) for name, code in calls.items()}
-    times = best_times(9, **{name: lambda t=timer: t.timeit(50_000) for name, timer in timers.items()})
+    times = best_times(
+        9, **{name: lambda t=timer: t.timeit(50_000) for name, timer in timers.items()}
+    )
     heading("One call")
     baseline, ours = (seconds / 50_000 * 1e9 for seconds in times.values())
     print(f"  numpy.minimum(3, 4) takes {baseline:.0f} ns and occupancy() {ours:.0f} ns:", end=" ")

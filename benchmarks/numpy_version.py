@@ -27,7 +27,9 @@ class NumpyModel:
         self.by_vgprs = table(np.minimum(t.vgpr_file // up(vgprs, t.vgpr_granule), t.max_waves))
         taken = up(sgprs, t.sgpr_granule) + t.sgpr_reserve
         self.by_sgprs = table(np.minimum(t.sgpr_file // taken, t.max_waves))
-        self.by_lds = table(np.minimum(t.lds_pool // up(np.arange(t.lds_pool + 1), t.lds_granule), slots))
+        self.by_lds = table(
+            np.minimum(t.lds_pool // up(np.arange(t.lds_pool + 1), t.lds_granule), slots)
+        )
 
         # Tables over (waves in a workgroup, workgroups that LDS admits).
         self.side = slots + 1
@@ -66,7 +68,11 @@ class NumpyModel:
         return {
             "occupancy": waves,
             "occupancy_min": np.minimum(self.least.take(case), waves),
-            **dict(zip(("occupancy_wg_lds", "occupancy_vgprs", "occupancy_sgprs"), figures, strict=True)),
+            **dict(
+                zip(
+                    ("occupancy_wg_lds", "occupancy_vgprs", "occupancy_sgprs"), figures, strict=True
+                )
+            ),
             "limited_by": sum(tie.view(np.int8) << bit for bit, tie in enumerate(ties)),
             "next_vgprs": np.where(ties[1], self.next_vgprs.take(waves), -1),
             "next_sgprs": np.where(ties[2], self.next_sgprs.take(waves), -1),

@@ -4,14 +4,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-import kernel
 import numpy as np
 import pyarrow as pa
-import sweeps
-from oracle.backend import Llvm, Subtarget
 
+import kernel
+import sweeps
 from occsweep.kernel import simd
 from occsweep.threads import thread_count
+from oracle.backend import Llvm, Subtarget
 
 
 def main() -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from oracle.backend import Subtarget
-from timing import best_times, heading, rate
 
 import occsweep
 from occsweep.sweeps.plan import MAX_ROWS, Plan
 from occsweep.sweeps.writer import open_writer, row_groups
 from occsweep.threads import run_all
+from oracle.backend import Subtarget
+from timing import best_times, heading, rate
 
 AXES = {
     "wg_size": range(32, 1025, 32),
@@ -46,7 +46,9 @@ def speed(llvm: Subtarget, folder: Path) -> None:
 
     def ours(target: str = "gfx942", threads: int = 2, **options: object) -> None:
         out = folder / str(len(list(folder.iterdir())))
-        results[target] = occsweep.sweep(target, out=out, threads=threads, progress=False, **options)
+        results[target] = occsweep.sweep(
+            target, out=out, threads=threads, progress=False, **options
+        )
 
     columns = tuple(occsweep.evaluate("gfx942").column_names)
     plan = Plan([occsweep.target("gfx942")], AXES, columns, "llvm", 0, MAX_ROWS)
@@ -77,9 +79,17 @@ def speed(llvm: Subtarget, folder: Path) -> None:
     times = best_times(3, every=partial(ours, "all"), summary=lambda: occsweep.sweep(summary=True))
     done = results["all"]
     shapes = len({target.shape for target in occsweep.targets()})
-    heading(f"The standard sweep: {done.rows:,} rows, {times['every']:.2f} s, {done.bytes / 1e6:.1f} MB")
+    heading(
+        f"The standard sweep: {done.rows:,} rows, {times['every']:.2f} s, {done.bytes / 1e6:.1f} MB"
+    )
     note = f"must reach 50x, aim 100x; {done.targets} targets reuse {shapes} shapes"
-    rate("sweep, two threads (against the baseline above)", done.rows, times["every"], baseline / rows * done.rows, note)
+    rate(
+        "sweep, two threads (against the baseline above)",
+        done.rows,
+        times["every"],
+        baseline / rows * done.rows,
+        note,
+    )
     rate("--summary (against writing)", done.rows, times["summary"], times["every"])
 
 
@@ -92,6 +102,6 @@ def scaling(folder: Path) -> None:
         rows, seconds, peak = json.loads(subprocess.check_output(command))
         shutil.rmtree(out)
         runs.append((seconds / rows, peak))
-        print(f"  {rows:>12,} rows in {seconds:5.2f} s, with a peak of {peak / 1e6:.0f} MB (at most 600)")
+        print(f"  {rows:>12,} rows in {seconds:5.2f} s, peak {peak / 1e6:.0f} MB (at most 600)")
     pace, memory = (large / small for small, large in zip(*runs, strict=True))
-    print(f"  ten times the rows: {memory:.2f} times the memory (at most 1.3), {pace:.2f} times the time per row")
+    print(f"  10x the rows: {memory:.2f}x the memory (at most 1.3), {pace:.2f}x the time per row")

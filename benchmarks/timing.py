@@ -19,7 +19,11 @@ def heading(title: str) -> None:
     print(f"\n{title}")
 
 
-def rate(name: str, rows: int, seconds: float, baseline: float | None = None, note: str = "") -> None:
+def rate(
+    name: str, rows: int, seconds: float, baseline: float | None = None, note: str = ""
+) -> None:
     """`baseline` is the baseline's time for as many rows."""
     ratio = "baseline" if baseline is None else f"{baseline / seconds:.2f}x"
-    print(f"  {name:<52}{rows / seconds / 1e6:>9.1f} M rows/s {ratio:>9}  {note}".rstrip(), flush=True)
+    print(
+        f"  {name:<52}{rows / seconds / 1e6:>9.1f} M rows/s {ratio:>9}  {note}".rstrip(), flush=True
+    )

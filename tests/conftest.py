@@ -9,7 +9,11 @@ from occsweep import kernel
 pytest.register_assert_rewrite("support")
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -61,5 +65,8 @@ def cluster(tmp_path_factory):
         "worker_dashboard_address": "127.0.0.1:0",
         "local_directory": str(tmp_path_factory.mktemp("dask")),
     }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local, Client(local) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Client(local) as client,
+    ):
         yield client

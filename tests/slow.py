@@ -82,7 +82,11 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
     given = {"wg_lds": 0, "vgprs": total, "sgprs": sgprs}
     limits = [key for key in each if each[key] == waves and given[key] is not None]
     result = {f"occupancy_{key}": figure for key, figure in each.items()}
-    result |= {"occupancy": waves, "occupancy_min": min(least, waves), "occupancy_wg_lds_min": least}
+    result |= {
+        "occupancy": waves,
+        "occupancy_min": min(least, waves),
+        "occupancy_wg_lds_min": least,
+    }
     result["limited_by"] = "+".join(limits)
     result |= hints(t, limits if waves < t.max_waves else [], waves, lo, hi, lds)
 

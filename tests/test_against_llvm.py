@@ -3,9 +3,9 @@
 from itertools import groupby
 
 import pytest
-from support import RECORDED, check_release, read_csv
 
 import occsweep
+from support import RECORDED, check_release, read_csv
 
 
 def compiled(file_name):
@@ -58,7 +58,9 @@ def test_published_vgpr_limits():
 
 
 def test_sgprs_by_release():
-    figures = {n: occsweep.occupancy("gfx90a", sgprs=99, llvm=n).occupancy for n in (21, 22, 23, 24)}
+    figures = {
+        n: occsweep.occupancy("gfx90a", sgprs=99, llvm=n).occupancy for n in (21, 22, 23, 24)
+    }
     assert figures == {21: 8, 22: 8, 23: 6, 24: 6}
 
 

@@ -11,12 +11,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import HUGE
 
 import occsweep
+import slow
+from support import HUGE
 
 TARGET = occsweep.target("gfx942")
 
@@ -36,7 +36,10 @@ def unaligned(values):
 
 
 WITHOUT_NULLS = {
-    **{kind: lambda v, kind=kind: np.array(v, kind) for kind in "i4 i8 >i4 >i8 u4 u8 >u8 f8 >f8 O".split()},
+    **{
+        kind: lambda v, kind=kind: np.array(v, kind)
+        for kind in ["i4", "i8", ">i4", ">i8", "u4", "u8", ">u8", "f8", ">f8", "O"]
+    },
     "strided": lambda v: np.repeat(np.array(v, np.int32), 3)[::3],
     "reversed": lambda v: np.array(v[::-1], np.int64)[::-1],
     "read-only": read_only,
@@ -45,7 +48,9 @@ WITHOUT_NULLS = {
 }
 WITH_NULLS = {
     "list": list,
-    "masked": lambda v: np.ma.array([-7 if x is None else x for x in v], int, mask=[x is None for x in v]),
+    "masked": lambda v: np.ma.array(
+        [-7 if x is None else x for x in v], int, mask=[x is None for x in v]
+    ),
     "arrow": lambda v: pa.array(v, pa.uint32()),
     "arrow float": lambda v: pa.array(v, pa.float64()),
     "sliced": lambda v: pa.array([-1, None, -1, *v, -1], pa.int32())[3:-1],
@@ -83,7 +88,9 @@ def test_lengths_and_threads(rows, both_paths):
     period = np.arange(0, 700, 7)
     index = np.arange(rows) % len(period)
     few = [slow.occupancy(TARGET, wg_size=256, vgprs=int(v), lds=int(v) * 90) for v in period]
-    table = occsweep.evaluate(TARGET, wg_size=256, vgprs=period[index], lds=period[index] * 90, threads=3)
+    table = occsweep.evaluate(
+        TARGET, wg_size=256, vgprs=period[index], lds=period[index] * 90, threads=3
+    )
     for name in table.column_names:
         expected = pa.array([row[name] for row in few]).take(index)
         kind = pa.string() if name == "limited_by" else table[name].type
@@ -103,7 +110,9 @@ def test_columns():
     assert table.column_names == ["spare_lds", "occupancy"]
     assert "request_met" not in occsweep.evaluate(TARGET).column_names
     assert "request_met" in occsweep.evaluate(TARGET, waves_per_eu_min=2).column_names
-    assert not any(map(pa.types.is_unsigned_integer, occsweep.evaluate(TARGET, columns="all").schema.types))
+    assert not any(
+        map(pa.types.is_unsigned_integer, occsweep.evaluate(TARGET, columns="all").schema.types)
+    )
     with pytest.raises(ValueError, match="unknown output column 'ocupancy'"):
         occsweep.evaluate(TARGET, columns=["ocupancy"])
 
@@ -154,7 +163,9 @@ def test_bad_scalars(value):
             call(TARGET, lds=value)
 
 
-@pytest.mark.parametrize("values", ["96", True, [1, "2"], [1, True], np.array([True]), pa.array(["1"]), 1j])
+@pytest.mark.parametrize(
+    "values", ["96", True, [1, "2"], [1, True], np.array([True]), pa.array(["1"]), 1j]
+)
 def test_non_numbers(values):
     with pytest.raises(TypeError, match=r"vgprs.* is not a number"):
         occsweep.evaluate(TARGET, vgprs=values)

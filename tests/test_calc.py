@@ -4,12 +4,17 @@ import subprocess
 import sys
 
 import pytest
+
 from support import RECORDED
 
-TRANSCRIPTS, WARNINGS, ERRORS = re.split(r"(?m)^# .*\n", (RECORDED / "calc-transcripts.txt").read_text())
+TRANSCRIPTS, WARNINGS, ERRORS = re.split(
+    r"(?m)^# .*\n", (RECORDED / "calc-transcripts.txt").read_text()
+)
 
 
-@pytest.mark.parametrize("block", TRANSCRIPTS.split("$ occsweep ")[1:], ids=lambda b: b.split("\n")[0])
+@pytest.mark.parametrize(
+    "block", TRANSCRIPTS.split("$ occsweep ")[1:], ids=lambda b: b.split("\n")[0]
+)
 def test_transcripts(cli, block):
     command, expected = block.split("\n", 1)
     run = cli(*command.split())
@@ -20,8 +25,12 @@ def test_transcripts(cli, block):
 def test_llvms_warnings(cli):
     run = cli("calc", "-mcpu=gfx90a", "--lds=103kb", "--vgprs=600", "--sgprs=110", "--wg-size=2048")
     assert run.status == 0
-    assert run.err.splitlines() == [f"occsweep: warning: {w}" for w in WARNINGS.strip().splitlines()]
-    assert "Cannot launch:       more than 1024 threads in a workgroup; more than 512 VGPRs" in run.out
+    assert run.err.splitlines() == [
+        f"occsweep: warning: {w}" for w in WARNINGS.strip().splitlines()
+    ]
+    assert (
+        "Cannot launch:       more than 1024 threads in a workgroup; more than 512 VGPRs" in run.out
+    )
 
 
 def test_llvms_errors(cli):
@@ -35,7 +44,8 @@ def test_llvms_errors(cli):
     "flags",
     [
         "--mcpu gfx1100 --mattr -xnack,+cumode -wg-size 64:256 -vgprs 0x40 -lds=2K -limits",
-        "-mcpu gfx1100 -mattr -cumode -mattr +cumode -flat-workgroup-size=64-256 -vgprs=64 --lds 2kib --limits=true",
+        "-mcpu gfx1100 -mattr -cumode -mattr +cumode -flat-workgroup-size=64-256"
+        " -vgprs=64 --lds 2kib --limits=true",
     ],
 )
 def test_spellings_of_flags(cli, flags):
@@ -102,7 +112,9 @@ def test_dynamic_vgprs_show_both_hints(cli):
 
 
 def test_unmet_request_and_unknown_feature_warn(cli):
-    run = cli("calc", "-mcpu=gfx90a", "-mattr=+turbo", "--vgprs=200", "--waves-per-eu=4", "--wg-size=64")
+    run = cli(
+        "calc", "-mcpu=gfx90a", "-mattr=+turbo", "--vgprs=200", "--waves-per-eu=4", "--wg-size=64"
+    )
     assert run.status == 0
     assert "'+turbo' is not a recognized feature" in run.err
     assert "desired occupancy was 4, final occupancy is 2" in run.err

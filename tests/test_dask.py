@@ -4,10 +4,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import LONG_SWEEP, parts_in, wait_for
 
 import occsweep
 from occsweep.sweeps.plan import Plan
+from support import LONG_SWEEP, parts_in, wait_for
 
 
 def test_a_killed_worker_changes_nothing(cluster, tmp_path, unbroken):

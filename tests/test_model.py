@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
-import slow
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import kernels, label, shapes
 
 import occsweep
+import slow
+from support import kernels, label, shapes
 
-ALL_SHAPES = [*shapes(24, 23, 22), occsweep.target("gfx1200-dvgpr16"), occsweep.target("gfx900-notrap")]
+ALL_SHAPES = [
+    *shapes(24, 23, 22),
+    occsweep.target("gfx1200-dvgpr16"),
+    occsweep.target("gfx900-notrap"),
+]
 
 
 def check(target, rows):
@@ -102,7 +106,9 @@ def test_every_lds_size_of_the_largest_pool(granule, both_paths):
     assert np.array_equal(ours, np.minimum(pool // slow.up(lds, granule), 128))
 
 
-@pytest.mark.parametrize(("wg_min", "wg_size"), [(64, 64), (256, 256), (64, 448), (1, 1024), (130, 320)])
+@pytest.mark.parametrize(
+    ("wg_min", "wg_size"), [(64, 64), (256, 256), (64, 448), (1, 1024), (130, 320)]
+)
 @pytest.mark.parametrize("name", ["gfx942", "gfx900", "gfx1100-cu"])
 def test_next_lds_byte_by_byte(name, wg_min, wg_size):
     lds = np.arange(70_000)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import slow
-from support import ROOT
 
 import occsweep
+import slow
+from support import ROOT
 
 
 def test_a_kernels_curves():
@@ -19,9 +19,14 @@ def test_a_kernels_curves():
 
 
 def test_a_heat_map_sets_the_unlaunchable_apart():
-    figure = occsweep.plot_heatmap("gfx942,gfx950", "vgprs", "lds", vgprs=[64, 256], lds="32k,128k", wg_size=256)
+    figure = occsweep.plot_heatmap(
+        "gfx942,gfx950", "vgprs", "lds", vgprs=[64, 256], lds="32k,128k", wg_size=256
+    )
     maps = [panel.collections[0].get_array() for panel in figure.axes[:2]]
-    assert [np.ma.filled(cells, -1).tolist() for cells in maps] == [[[2, 2], [-1, -1]], [[4, 2], [1, 1]]]
+    assert [np.ma.filled(cells, -1).tolist() for cells in maps] == [
+        [[2, 2], [-1, -1]],
+        [[4, 2], [1, 1]],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -29,9 +34,21 @@ def test_a_heat_map_sets_the_unlaunchable_apart():
     [
         ("--target gfx942 --wg-size 256 --vgprs 600 --agprs 8 --lds 1m", "k.png", b"\x89PNG"),
         ("--target gfx1100,gfx900", "k.svg", b"<?xml"),
-        ("--target gfx110[0-2],gfx90a,gfx950 --wg-size 64:1024:64 --lds 0:max:4k --vgprs max", "h.svg", b"<?xml"),
-        ("--target gfx942 --x wg-min --y wg-size --value occupancy --lds 2304", "h.png", b"\x89PNG"),
-        (f"--what-if {ROOT}/sweep/lds-study.toml --target *768 --x sgprs --vgprs 8,64", "h.png", b"\x89PNG"),
+        (
+            "--target gfx110[0-2],gfx90a,gfx950 --wg-size 64:1024:64 --lds 0:max:4k --vgprs max",
+            "h.svg",
+            b"<?xml",
+        ),
+        (
+            "--target gfx942 --x wg-min --y wg-size --value occupancy --lds 2304",
+            "h.png",
+            b"\x89PNG",
+        ),
+        (
+            f"--what-if {ROOT}/sweep/lds-study.toml --target *768 --x sgprs --vgprs 8,64",
+            "h.png",
+            b"\x89PNG",
+        ),
     ],
 )
 def test_the_command(cli, tmp_path, flags, name, start):

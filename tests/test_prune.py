@@ -5,12 +5,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import slow
 from hypothesis import given
 from hypothesis import strategies as st
-from support import kernels, shapes
 
 import occsweep
+import slow
+from support import kernels, shapes
 
 ROWS = [
     {"name": "fits", "BM": 64, "warps": 4},
@@ -24,10 +24,16 @@ TABLE = pa.Table.from_pylist(ROWS)
 KINDS = {
     "arrow": (TABLE, pa.Table.to_pylist),
     "batch": (TABLE.to_batches()[0], pa.RecordBatch.to_pylist),
-    "pandas": (TABLE.to_pandas().set_axis(list("vwxyz")), lambda f: pa.Table.from_pandas(f, preserve_index=False).to_pylist()),
+    "pandas": (
+        TABLE.to_pandas().set_axis(list("vwxyz")),
+        lambda f: pa.Table.from_pandas(f, preserve_index=False).to_pylist(),
+    ),
     "polars": (pl.from_arrow(TABLE), pl.DataFrame.to_dicts),
     "lists": (TABLE.to_pydict(), lambda d: pa.table(d).to_pylist()),
-    "arrays": ({k: np.array(v) for k, v in TABLE.to_pydict().items()}, lambda d: pa.table(d).to_pylist()),
+    "arrays": (
+        {k: np.array(v) for k, v in TABLE.to_pydict().items()},
+        lambda d: pa.table(d).to_pylist(),
+    ),
     "series": (dict(pl.from_arrow(TABLE).to_dict()), lambda d: pl.DataFrame(d).to_dicts()),
     "dicts": (ROWS, list),
 }
@@ -56,7 +62,10 @@ def test_exactly_the_hopeless_are_dropped(data, target, least):
     assert occsweep.prune(target, rows, least) == expected
     why = occsweep.why_pruned(target, rows, least).to_pylist()
     assert [row["resident_occupancy"] for row in why] == best
-    assert all(row["kept"] == (row["reason"] is None) == (b >= max(least, 1)) for row, b in zip(why, best, strict=True))
+    assert all(
+        row["kept"] == (row["reason"] is None) == (b >= max(least, 1))
+        for row, b in zip(why, best, strict=True)
+    )
 
 
 @given(st.data(), st.sampled_from(shapes(24)), st.sampled_from([21, 24]))
@@ -118,7 +127,13 @@ def test_refusals(candidates, inputs, message):
 
 @pytest.mark.parametrize("chunk_rows", [1, 5, 12, 37, 1000])
 def test_a_space_equals_its_list(chunk_rows):
-    axes = {"BM": [256, 16, 64, None], "kind": ["f16", "f32"], "warps": range(1, 20, 6), "on": [True, False], "vgprs": [32.0, 200.0, 90.0]}
+    axes = {
+        "BM": [256, 16, 64, None],
+        "kind": ["f16", "f32"],
+        "warps": range(1, 20, 6),
+        "on": [True, False],
+        "vgprs": [32.0, 200.0, 90.0],
+    }
     inputs = INPUTS | {"lds": lambda c: np.where(c["kind"] == "f32", 512, 256) * c["BM"]}
     listed = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     chunks = list(occsweep.prune_space("gfx942", axes, 2, chunk_rows=chunk_rows, **inputs))

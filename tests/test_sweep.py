@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-import slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import RECORDED, ROOT
 
 import occsweep
+import slow
 from occsweep.facts import by_shape
 from occsweep.sweeps import writer
 from occsweep.sweeps.grid import STANDARD
+from support import RECORDED, ROOT
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:max:56", "lds": "0:max:16k"}
 
@@ -42,7 +42,9 @@ AXES = st.fixed_dictionaries(
 
 
 @settings(max_examples=40)
-@given(AXES, st.sampled_from(["gfx942", "gfx908", "gfx1100-cu"]), st.integers(0, 5), st.integers(1, 40))
+@given(
+    AXES, st.sampled_from(["gfx942", "gfx908", "gfx1100-cu"]), st.integers(0, 5), st.integers(1, 40)
+)
 def test_rows_and_summary_equal_brute_force(monkeypatch, axes, name, least, row_group):
     monkeypatch.setattr(writer, "ROW_GROUP", row_group)
     expected = []
@@ -71,7 +73,9 @@ def test_dense_summary_with_requests(name, llvm, tmp_path):
     axes = {"wg_size": "40:1100:90", "vgprs": "0:270:9", "sgprs": "60:112:4", "lds": "0:70000:1900"}
     options = axes | {"waves_per_eu_min": [0, 4, 9], "waves_per_eu_max": 9, "min_occupancy": 3}
     occsweep.sweep(name, out=tmp_path, llvm=llvm, **options)
-    counted = pl.scan_parquet(tmp_path).group_by("target", "occupancy", "limited_by").len().collect()
+    counted = (
+        pl.scan_parquet(tmp_path).group_by("target", "occupancy", "limited_by").len().collect()
+    )
     summary = occsweep.sweep(name, summary=True, llvm=llvm, **options)
     assert sorted(counted.rows()) == sorted(tuple(row.values()) for row in summary.to_pylist())
 
@@ -118,7 +122,9 @@ def test_one_shape_is_computed_once(tmp_path, monkeypatch):
 
 
 def test_the_standard_grid(cli, tmp_path):
-    assert occsweep.read_definition(ROOT / "sweep" / "standard.toml") == {"target": "all"} | STANDARD
+    assert (
+        occsweep.read_definition(ROOT / "sweep" / "standard.toml") == {"target": "all"} | STANDARD
+    )
     run = cli("sweep", "-o", tmp_path)
     assert (run.status, run.err) == (0, "")
     assert run.out.startswith("333,938,688 rows for 158 targets in ")
@@ -147,7 +153,12 @@ def test_flags_override_the_definition(cli, tmp_path):
         '\ufefftarget = "big"\r\nwg_size = 64\r\nlds = ["1K", 2048]\r\ncolumns = ["workgroups"]\r\n'
         '[what_if.big]\r\nbase = "MI300X"\r\nlds_pool = "128k"\r\n'
     )
-    assert cli("sweep", spec, "--lds", "32KiB", "--lds", "max,1m", "--launchable", "-o", tmp_path / "o").status == 0
+    assert (
+        cli(
+            "sweep", spec, "--lds", "32KiB", "--lds", "max,1m", "--launchable", "-o", tmp_path / "o"
+        ).status
+        == 0
+    )
     assert rows_of(tmp_path / "o") == [
         {"wg_size": 64, "lds": 32768, "workgroups": 4, "target": "big"},
         {"wg_size": 64, "lds": 65536, "workgroups": 2, "target": "big"},
@@ -163,6 +174,7 @@ def test_flags_override_the_definition(cli, tmp_path):
         ("vgprs = true", "vgprs must be a number"),
         ("vgprs = [[1]]", "is not a number"),
         ("target = [942]", "target must be text"),
+        ("# nothing", "is empty"),
         ("vgprs = ", "not valid TOML"),
         ("vgprs = " + "[" * 5000, "not valid TOML"),
         ("[what_if.x]\nvgpr_file = 768", "must be a table with a base"),

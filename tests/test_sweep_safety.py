@@ -10,10 +10,10 @@ import termios
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import COMMAND, LONG_SWEEP, parts_in, wait_for
 
 import occsweep
 from occsweep.sweeps.plan import Plan
+from support import COMMAND, LONG_SWEEP, parts_in, wait_for
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:256:8"}
 FLAGS = [f"--{key.replace('_', '-')}={value}" for key, value in LONG_SWEEP.items()]
@@ -36,7 +36,9 @@ def assert_unfinished(folder, unbroken):
 
 def assert_resumes(folder, unbroken):
     before = {path: path.stat().st_mtime_ns for path in folder.glob("*/*.parquet")}
-    assert occsweep.sweep(**LONG_SWEEP, out=folder, threads=1).written == len(unbroken) - len(before)
+    assert occsweep.sweep(**LONG_SWEEP, out=folder, threads=1).written == len(unbroken) - len(
+        before
+    )
     assert parts_in(folder) == unbroken
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
     others = [p.name for p in folder.rglob("*") if p.is_file() and p.suffix != ".parquet"]
@@ -54,7 +56,13 @@ def test_a_finished_sweep_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"target": "gfx90a"}, {"lds": 4}, {"llvm": 23}, {"columns": "occupancy"}, {"launchable": True}],
+    [
+        {"target": "gfx90a"},
+        {"lds": 4},
+        {"llvm": 23},
+        {"columns": "occupancy"},
+        {"launchable": True},
+    ],
 )
 def test_another_sweep_needs_overwrite(tmp_path, change):
     original = {"target": "gfx942,gfx900"} | SMALL
@@ -71,7 +79,13 @@ def test_another_sweep_needs_overwrite(tmp_path, change):
 
 @pytest.mark.parametrize(
     "name",
-    ["notes.txt", ".hidden", "sub/x", "target=gfx942/notes.txt", "target=gfx942/part-00009.parquet"],
+    [
+        "notes.txt",
+        ".hidden",
+        "sub/x",
+        "target=gfx942/notes.txt",
+        "target=gfx942/part-00009.parquet",
+    ],
 )
 def test_other_files_are_refused_even_with_overwrite(tmp_path, name):
     occsweep.sweep("gfx942", out=tmp_path, **SMALL)
@@ -155,7 +169,14 @@ def test_progress_shows_on_a_terminal(tmp_path):
 
 
 def test_parts_are_of_bounded_size():
-    plan = Plan([occsweep.target("gfx942")], {"lds": range(10**9), "vgprs": range(90)}, ("occupancy",), "llvm", 0, 10**11)
+    plan = Plan(
+        [occsweep.target("gfx942")],
+        {"lds": range(10**9), "vgprs": range(90)},
+        ("occupancy",),
+        "llvm",
+        0,
+        10**11,
+    )
     sizes = [part.stop - part.start for part in plan.parts()]
     assert sum(sizes) == 9 * 10**10
     assert max(sizes) <= 2**24

@@ -6,18 +6,24 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import slow
-from support import HUGE, RECORDED, ROOT, label, read_csv, shapes
 
 import occsweep
+import slow
+from support import HUGE, RECORDED, ROOT, label, read_csv, shapes
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")
 VALUES = ["occupancy", "workgroups", "resident_occupancy"]
 ODD = [
     occsweep.target("gfx1200-dvgpr32"),
-    occsweep.what_if("gfx942", "odd", max_waves=3, vgpr_file=777, lds_granule=1000, lds_per_workgroup=30001),
+    occsweep.what_if(
+        "gfx942", "odd", max_waves=3, vgpr_file=777, lds_granule=1000, lds_per_workgroup=30001
+    ),
 ]
-SUBJECTS = [*shapes(24), *(occsweep.target(n, llvm=22) for n in ("gfx600", "gfx950", "gfx1100")), *ODD]
+SUBJECTS = [
+    *shapes(24),
+    *(occsweep.target(n, llvm=22) for n in ("gfx600", "gfx950", "gfx1100")),
+    *ODD,
+]
 SUBJECTS += [occsweep.target("gfx1310", llvm=23)]
 
 
@@ -43,7 +49,9 @@ def launchable_points(f):
 @pytest.mark.parametrize("target", SUBJECTS, ids=label)
 def test_boxes_tile_the_launchable_space(target):
     table = occsweep.tables(target)["occupancy"]
-    lows, highs = (np.stack([table[f"{a}_{end}"] for a in AXES], 1).astype(np.int64) for end in ("from", "to"))
+    lows, highs = (
+        np.stack([table[f"{a}_{end}"] for a in AXES], 1).astype(np.int64) for end in ("from", "to")
+    )
     assert (highs - lows + 1).prod(axis=1).sum() == launchable_points(target.hardware)
     overlaps = ((lows[:, None] <= highs) & (highs[:, None] >= lows)).all(axis=2)
     assert overlaps.sum() == len(table)
@@ -57,10 +65,15 @@ def test_boxes_tile_the_launchable_space(target):
     truth = occsweep.evaluate(target, **dict(zip(AXES, points.T, strict=True)), columns=VALUES)
     holds = np.ones((len(points), len(table)), bool)
     for axis in range(4):
-        holds &= (points[:, axis, None] >= lows[:, axis]) & (points[:, axis, None] <= highs[:, axis])
+        holds &= (points[:, axis, None] >= lows[:, axis]) & (
+            points[:, axis, None] <= highs[:, axis]
+        )
     launches = truth["workgroups"].to_numpy() > 0
     assert np.array_equal(holds.sum(axis=1), launches)
-    assert table.select(VALUES).take(holds.argmax(axis=1)[launches]).to_pydict() == truth.filter(launches).to_pydict()
+    assert (
+        table.select(VALUES).take(holds.argmax(axis=1)[launches]).to_pydict()
+        == truth.filter(launches).to_pydict()
+    )
 
 
 def test_limits():
@@ -88,7 +101,10 @@ def test_lds_limits_are_tight(target):
 
 def test_csv_and_json(cli, tmp_path):
     for kind in ("csv", "json"):
-        assert cli("tables", "--target", "gfx942,gfx1100", "--format", kind, "-o", tmp_path).status == 0
+        assert (
+            cli("tables", "--target", "gfx942,gfx1100", "--format", kind, "-o", tmp_path).status
+            == 0
+        )
     for name, table in occsweep.tables("gfx942,gfx1100").items():
         assert json.loads((tmp_path / f"{name}.json").read_text()) == table.to_pylist()
         assert pyarrow.csv.read_csv(tmp_path / f"{name}.csv").to_pylist() == table.to_pylist()
@@ -118,28 +134,55 @@ def test_the_header(cli, tmp_path, compiler, llvm):
     chosen = [*shapes(llvm), *ODD * (llvm == 24)]
     occsweep.tables(chosen, format="c", out=tmp_path / "first.h")
     second = "gfx1100-w64"
-    assert cli("tables", "--format=c", "--target", second, "--llvm", llvm, "-o", tmp_path / "second.h").status == 0
+    assert (
+        cli(
+            "tables", "--format=c", "--target", second, "--llvm", llvm, "-o", tmp_path / "second.h"
+        ).status
+        == 0
+    )
     assert (tmp_path / "second.h").stat().st_size < 10_000
     chosen.append(occsweep.target(second, llvm=llvm))
-    names = [f"occsweep_{t.name.replace('-', '_')}_{output}" for t in chosen for output in VALUES[:2]]
-    (tmp_path / "main.c").write_text(DRIVER % ", ".join(f"{n}(in[0], in[1], in[2], in[3])" for n in names))
+    names = [
+        f"occsweep_{t.name.replace('-', '_')}_{output}" for t in chosen for output in VALUES[:2]
+    ]
+    (tmp_path / "main.c").write_text(
+        DRIVER % ", ".join(f"{n}(in[0], in[1], in[2], in[3])" for n in names)
+    )
     strict = "-O1 -Wall -Wextra -Wconversion -Wshadow -pedantic -Werror"
     sanitized = "-fsanitize=address,undefined -fno-sanitize-recover=all"
-    subprocess.run(f"{compiler} {strict} {sanitized} main.c -o main".split(), cwd=tmp_path, check=True)
+    subprocess.run(
+        f"{compiler} {strict} {sanitized} main.c -o main".split(), cwd=tmp_path, check=True
+    )
 
     rng = np.random.default_rng(0)
-    shares = [t.lds_pool // k // g * g for t in chosen for k in range(1, 82) for g in (1, t.hardware.lds_granule)]
-    edges = [range(0, 1100, 32), range(0, 1600, 4), [*range(0, 130, 2), 240, 384], [0, 30001, *set(shares)]]
+    shares = [
+        t.lds_pool // k // g * g
+        for t in chosen
+        for k in range(1, 82)
+        for g in (1, t.hardware.lds_granule)
+    ]
+    edges = [
+        range(0, 1100, 32),
+        range(0, 1600, 4),
+        [*range(0, 130, 2), 240, 384],
+        [0, 30001, *set(shares)],
+    ]
     columns = []
     for edge in edges:
         near = np.add.outer([*edge, -HUGE, HUGE - 1], [-1, 0, 1]).ravel()
         anywhere = (rng.random(60_000) ** 2 * max(edge)).astype(int)
-        columns.append(np.choose(rng.integers(0, 3, 60_000), [rng.choice(near, 60_000), anywhere, 1]))
+        columns.append(
+            np.choose(rng.integers(0, 3, 60_000), [rng.choice(near, 60_000), anywhere, 1])
+        )
     points = np.stack(columns, 1).astype(np.int32)
-    output = subprocess.run(tmp_path / "main", input=points.tobytes(), capture_output=True, check=True)
+    output = subprocess.run(
+        tmp_path / "main", input=points.tobytes(), capture_output=True, check=True
+    )
     answers = np.frombuffer(output.stdout, np.int32).reshape(len(points), len(chosen), 2)
     valid = (points >= [1, 0, 0, 0]).all(axis=1) & (points[:, 0] <= 1024)
     assert not answers[~valid].any()
     for index, t in enumerate(chosen):
-        truth = occsweep.evaluate(t, **dict(zip(AXES, points[valid].T, strict=True)), columns=VALUES[:2])
+        truth = occsweep.evaluate(
+            t, **dict(zip(AXES, points[valid].T, strict=True)), columns=VALUES[:2]
+        )
         assert np.array_equal(answers[valid, index], np.stack(truth.columns, 1)), t.name

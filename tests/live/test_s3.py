@@ -28,7 +28,9 @@ def uri(monkeypatch):
     server.stop()
 
 
-def test_workers_write_straight_to_s3(uri, cluster, tmp_path):  # `uri` first: workers inherit its setting
+def test_workers_write_straight_to_s3(
+    uri, cluster, tmp_path
+):  # `uri` first: workers inherit its setting
     done = occsweep.sweep(**SWEEP, out=uri, client=cluster)
     assert done.out == "s3://sweeps/run"
     occsweep.sweep(**SWEEP, out=tmp_path)

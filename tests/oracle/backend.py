@@ -18,8 +18,8 @@ import numpy as np
 P, U = C.c_void_p, C.c_uint32
 HOME = Path(os.environ.get("LLVM_ORACLE_HOME", Path.home() / ".cache" / "llvm-oracle"))
 OUTPUTS = (
-    "occupancy_min occupancy occupancy_wg_lds_min occupancy_wg_lds occupancy_vgprs "
-    "occupancy_sgprs next_vgprs next_sgprs next_lds next_wg_size"
+    "occupancy_min occupancy occupancy_wg_lds_min occupancy_wg_lds occupancy_vgprs"
+    " occupancy_sgprs next_vgprs next_sgprs next_lds next_wg_size"
 ).split()
 
 
@@ -29,7 +29,18 @@ class Range(C.Structure):
 
 class Backend(C.Structure):
     _fields_ = [
-        *((name, P) for name in "gcn amdgpu by_group by_vgprs by_sgprs max_vgprs max_sgprs".split()),
+        *(
+            (name, P)
+            for name in [
+                "gcn",
+                "amdgpu",
+                "by_group",
+                "by_vgprs",
+                "by_sgprs",
+                "max_vgprs",
+                "max_sgprs",
+            ]
+        ),
         ("max_waves", U),
         ("block", U),
     ]
@@ -51,17 +62,33 @@ class Llvm:
         prefix = HOME / str(major)
         path = prefix / "lib" / f"libLLVM.so.{major}.1"
         if not path.exists():
-            install = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", f"libllvm{major}"]
+            install = [
+                "micromamba",
+                "create",
+                "-qy",
+                "-p",
+                prefix,
+                "-c",
+                "conda-forge",
+                f"libllvm{major}",
+            ]
             subprocess.run(install, check=True)
         self.lib = C.CDLL(str(path))
         index = prefix / "symbols.txt"
         if not index.exists():
-            table = subprocess.run(["nm", "-C", path], check=True, capture_output=True, text=True).stdout
+            table = subprocess.run(
+                ["nm", "-C", path], check=True, capture_output=True, text=True
+            ).stdout
             wanted = ("AMDGPU", "GCNSubtarget::", "GCNTargetMachine::")
-            index.write_text("\n".join(s for s in table.splitlines() if any(w in s for w in wanted)))
+            index.write_text(
+                "\n".join(s for s in table.splitlines() if any(w in s for w in wanted))
+            )
         rows = (line.split(" ", 2) for line in index.read_text().splitlines())
         offsets = {name: int(offset, 16) for offset, kind, name in rows if kind in ("t", "T")}
-        base = C.cast(self.lib.LLVMInitializeAMDGPUTarget, P).value - offsets["LLVMInitializeAMDGPUTarget"]
+        base = (
+            C.cast(self.lib.LLVMInitializeAMDGPUTarget, P).value
+            - offsets["LLVMInitializeAMDGPUTarget"]
+        )
         self.symbols = {name: base + offset for name, offset in offsets.items()}
         for part in ("TargetInfo", "Target", "TargetMC"):
             getattr(self.lib, f"LLVMInitializeAMDGPU{part}")()
@@ -76,15 +103,26 @@ class Llvm:
     def address(self, *signatures: str) -> int:
         """The one function whose demangled name starts with any of these."""
         starts = tuple(f"llvm::{s}" for s in signatures)
-        (found,) = {at for name, at in self.symbols.items() if name.startswith(starts) and "clone" not in name}
+        (found,) = {
+            at
+            for name, at in self.symbols.items()
+            if name.startswith(starts) and "clone" not in name
+        }
         return found
 
     def kernel(self, **attributes: str) -> P:
         void = self.api("LLVMVoidTypeInContext", self.context)
-        function = self.api("LLVMAddFunction", self.module, b"k", self.api("LLVMFunctionType", void, None, 0, 0))
+        function = self.api(
+            "LLVMAddFunction", self.module, b"k", self.api("LLVMFunctionType", void, None, 0, 0)
+        )
         self.api("LLVMSetFunctionCallConv", function, 91)  # amdgpu_kernel
         for key, value in attributes.items():
-            self.api("LLVMAddTargetDependentFunctionAttr", function, key.replace("_", "-").encode(), value.encode())
+            self.api(
+                "LLVMAddTargetDependentFunctionAttr",
+                function,
+                key.replace("_", "-").encode(),
+                value.encode(),
+            )
         return function
 
 
@@ -92,16 +130,34 @@ class Subtarget:
     """A processor with its features, e.g. Subtarget(Llvm(23), "gfx1100", "+wavefrontsize64,+cumode")."""
 
     def __init__(
-        self, llvm: Llvm, cpu: str, features: str = "", block: int = 0, triple: str = "amdgcn-amd-amdhsa"
+        self,
+        llvm: Llvm,
+        cpu: str,
+        features: str = "",
+        block: int = 0,
+        triple: str = "amdgcn-amd-amdhsa",
     ) -> None:
         self.llvm, self.block = llvm, block
         target, error = P(), C.c_char_p()
         if llvm.lib.LLVMGetTargetFromTriple(triple.encode(), C.byref(target), C.byref(error)):
             raise ValueError(error.value)
-        machine = llvm.api("LLVMCreateTargetMachine", target, triple.encode(), cpu.encode(), features.encode(), 2, 0, 0)
+        machine = llvm.api(
+            "LLVMCreateTargetMachine",
+            target,
+            triple.encode(),
+            cpu.encode(),
+            features.encode(),
+            2,
+            0,
+            0,
+        )
         find, kernel = C.CFUNCTYPE(P, P, P), llvm.kernel()
-        self.gcn = find(llvm.address("GCNTargetMachine::getSubtargetImpl(llvm::Function"))(machine, kernel)
-        self.amdgpu = find(llvm.address("AMDGPUSubtarget::get(llvm::TargetMachine"))(machine, kernel)
+        self.gcn = find(llvm.address("GCNTargetMachine::getSubtargetImpl(llvm::Function"))(
+            machine, kernel
+        )
+        self.amdgpu = find(llvm.address("AMDGPUSubtarget::get(llvm::TargetMachine"))(
+            machine, kernel
+        )
         self.backend = Backend(
             self.gcn,
             self.amdgpu,
@@ -119,7 +175,9 @@ class Subtarget:
         at = self.llvm.address(f"AMDGPU::IsaInfo::{name}(llvm::MCSubtargetInfo")
         return C.CFUNCTYPE(U, P, *[U] * len(args))(at)(self.gcn, *args)
 
-    def waves_per_eu(self, request: str | None, wg_size: tuple[int, int], lds: int) -> tuple[int, int]:
+    def waves_per_eu(
+        self, request: str | None, wg_size: tuple[int, int], lds: int
+    ) -> tuple[int, int]:
         """The range the backend aims for, given an "amdgpu-waves-per-eu" value such as "2,4"."""
         kernel = self.llvm.kernel(**({"amdgpu_waves_per_eu": request} if request else {}))
         at = self.llvm.address("AMDGPUSubtarget::getWavesPerEU(std::pair")
@@ -132,11 +190,15 @@ class Subtarget:
         at = self.llvm.address("AMDGPUSubtarget::getMaxLocalMemSizeWithWaveCount(")
         return C.CFUNCTYPE(U, P, U, P)(at)(self.amdgpu, waves, kernel)
 
-    def evaluate(self, wg_min=1, wg_max=1024, vgprs=-1, sgprs=-1, lds=0, hints: bool = True) -> dict[str, np.ndarray]:
+    def evaluate(
+        self, wg_min=1, wg_max=1024, vgprs=-1, sgprs=-1, lds=0, hints: bool = True
+    ) -> dict[str, np.ndarray]:
         """What llvm-calc-occupancy reports, for broadcast arrays. -1 is "unspecified" or "no hint"."""
         given = np.broadcast_arrays(wg_min, wg_max, vgprs, sgprs, lds)
         inputs = [np.ascontiguousarray(a, np.int32) for a in given]
         outputs = [np.empty(inputs[0].shape, np.int32) for _ in OUTPUTS]
-        tables = [(P * len(arrays))(*(a.ctypes.data for a in arrays)) for arrays in (inputs, outputs)]
+        tables = [
+            (P * len(arrays))(*(a.ctypes.data for a in arrays)) for arrays in (inputs, outputs)
+        ]
         _loops().evaluate(C.byref(self.backend), C.c_size_t(inputs[0].size), *tables, hints)
-        return dict(zip(OUTPUTS if hints else OUTPUTS[:6], outputs))
+        return dict(zip(OUTPUTS if hints else OUTPUTS[:6], outputs, strict=False))

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from oracle.backend import Llvm, Subtarget
 
 import occsweep
+from oracle.backend import Llvm, Subtarget
 
 HUGE = 2**31 - 1
 
@@ -67,7 +67,9 @@ def inputs(target, random_rows):
 
 def occupancy_rows(gpu, target, random_rows):
     rows = inputs(target, random_rows)
-    answers = gpu.evaluate(rows["wg_min"], rows["wg_size"], rows["vgprs"], rows["sgprs"], rows["lds"])
+    answers = gpu.evaluate(
+        rows["wg_min"], rows["wg_size"], rows["vgprs"], rows["sgprs"], rows["lds"]
+    )
     for hint in ("next_lds", "next_wg_size"):
         answers[f"llvm_{hint}"] = answers.pop(hint)
     return {key: pa.array(v, pa.int32(), mask=v < 0) for key, v in (rows | answers).items()}
@@ -95,7 +97,9 @@ def request_rows(gpu, target, _):
         least, most = (int(n) for n in rng.integers(0, target.max_waves + 2, 2))
         most = None if rng.random() < 0.3 else most
         request = str(least) if most is None else f"{least},{most}"
-        rows.append((wg_min, wg_size, lds, least, most, *gpu.waves_per_eu(request, (wg_min, wg_size), lds)))
+        rows.append(
+            (wg_min, wg_size, lds, least, most, *gpu.waves_per_eu(request, (wg_min, wg_size), lds))
+        )
     names = "wg_min wg_size lds waves_per_eu_min waves_per_eu_max target_waves_min target_waves_max"
     return dict(zip(names.split(), zip(*rows, strict=True), strict=True))
 
@@ -104,7 +108,11 @@ def record(release, folder, random_rows=800):
     llvm = Llvm(release)
     llvm.address = cache(llvm.address)
     gpus = [(subtarget(llvm, target), target) for target in subjects(release)]
-    for kind, rows_of in ("rows", occupancy_rows), ("limits", limit_rows), ("requests", request_rows):
+    for kind, rows_of in (
+        ("rows", occupancy_rows),
+        ("limits", limit_rows),
+        ("requests", request_rows),
+    ):
         tables = []
         for gpu, target in gpus:
             table = pa.table(rows_of(gpu, target, random_rows))

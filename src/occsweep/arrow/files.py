@@ -28,7 +28,9 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if Path(path).suffix.lower() not in SUFFIXES:
         raise ValueError(f"{path}: the suffix picks the format; use {', '.join(SUFFIXES)}")
-    if os.path.exists(path) and any(os.path.exists(p) and os.path.samefile(p, path) for p in inputs):
+    if os.path.exists(path) and any(
+        os.path.exists(p) and os.path.samefile(p, path) for p in inputs
+    ):
         raise ValueError(f"{path} is also an input, and inputs are never overwritten")
 
 
@@ -96,10 +98,14 @@ def _write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], co
 def _cells(column: pa.ChunkedArray, comma: str) -> Any:
     """Cells as RFC 4180 has them, holding nothing that a spreadsheet or a terminal acts on."""
     if pa.types.is_nested(column.type):
-        raise ValueError(f"a column of type {column.type} does not fit in CSV; write Parquet or JSON")
+        raise ValueError(
+            f"a column of type {column.type} does not fit in CSV; write Parquet or JSON"
+        )
     text = column.cast(pa.string()).fill_null("")
     needs_quotes = f'["\r\n;\t{comma}]'  # spreadsheets may also split at ; and tab
-    if pa.types.is_primitive(column.type) or not _any(text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}"):
+    if pa.types.is_primitive(column.type) or not _any(
+        text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}"
+    ):
         return text
     if _any(text, _CONTROL):
         text = pa.array([re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in text.to_pylist()])

@@ -73,7 +73,9 @@ def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | No
     if values.ndim != 1:
         raise ValueError(f"{column}: has shape {values.shape}; flatten it with .ravel()")
     if values.dtype.kind not in "iuf":
-        return _from_objects(column, np.ma.array(values, mask=nulls).tolist())
+        return _from_objects(
+            column, np.ma.array(values, mask=False if nulls is None else nulls).tolist()
+        )
     if nulls is None and np.can_cast(values.dtype, np.int64):
         wide = np.int32 if np.can_cast(values.dtype, np.int32) else np.int64
         return Input(np.require(values, wide, ["C_CONTIGUOUS", "ALIGNED"]), False)
@@ -106,7 +108,9 @@ def checked(column: str, prepared: Input) -> NDArray[np.int32]:
 
 def row_count(inputs: Mapping[str, Input]) -> int:
     """The common length of the arrays; 1 if all inputs are scalars."""
-    lengths = {k: len(each.values) for k, each in inputs.items() if not isinstance(each.values, int)}
+    lengths = {
+        k: len(each.values) for k, each in inputs.items() if not isinstance(each.values, int)
+    }
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{column} has {length}" for column, length in lengths.items())
         raise ValueError(f"the inputs differ in length: {listed}")

@@ -30,7 +30,7 @@ def _run(argv: list[str]) -> int:
         if argv[:1] == [name]:
             module = import_module(f"occsweep.cli.{name}")
             module.add_arguments(command)
-            return int(module.run(command.parse_intermixed_args(argv[1:])) or 0)
+            return int(module.run(command.parse(argv[1:])) or 0)
     parser.parse_args(argv or ["--help"])
     return 0
 

@@ -28,7 +28,9 @@ def add_arguments(parser: common.Parser) -> None:
         metavar="INPUT=NAME",
         help="take an input from this column, as in vgprs=Registers; may be repeated",
     )
-    add("--dynamic-lds", type=common.size, default=0, metavar="BYTES", help="LDS to add to each row")
+    add(
+        "--dynamic-lds", type=common.size, default=0, metavar="BYTES", help="LDS to add to each row"
+    )
     add("--prefix", default="", metavar="TEXT", help="put this before each new column's name")
     common.add_columns(parser)
     common.add_release(parser)

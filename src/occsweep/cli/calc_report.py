@@ -71,7 +71,9 @@ def warnings_for(q: Question) -> Iterator[str]:
         if (count or 0) > most:
             yield f"{kind} request ({count}) exceeds addressable {kind}s ({most})"
     if q.sizes and q.sizes[1] > MAX_WG_SIZE:
-        yield f"workgroup size ({q.sizes[1]}) exceeds the maximum flat workgroup size ({MAX_WG_SIZE})"
+        yield (
+            f"workgroup size ({q.sizes[1]}) exceeds the maximum flat workgroup size ({MAX_WG_SIZE})"
+        )
     if q.request and not q.granted.met:
         yield (
             "the waves-per-eu target is not met: desired occupancy was"
@@ -94,7 +96,9 @@ def report(q: Question) -> str:
     sections = [_target, _inputs, _constraints, _result]
     sections += [_limits] * q.limits + [_residency] + [_request] * bool(q.request)
     body = ("\n".join(section(q)) for section in sections)
-    return "\n\n".join([f"occsweep calc - AMDGPU occupancy, as LLVM {q.target.llvm} computes it", *body])
+    return "\n\n".join(
+        [f"occsweep calc - AMDGPU occupancy, as LLVM {q.target.llvm} computes it", *body]
+    )
 
 
 def _line(label: str, value: object) -> str:

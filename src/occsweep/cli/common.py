@@ -37,10 +37,10 @@ class Parser(argparse.ArgumentParser):
         # Flags whose value may begin with a dash, as in `-mattr -cumode`.
         self.dashed_values: set[str] = set()
 
-    def parse_intermixed_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
-        words = iter(args or ())
+    def parse(self, args: Sequence[str]) -> argparse.Namespace:
+        words = iter(args)
         joined = [f"{w}={next(words, '')}" if w in self.dashed_values else w for w in words]
-        return super().parse_intermixed_args(joined, namespace)
+        return self.parse_intermixed_args(joined)
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see `{self.prog} --help`)")

@@ -25,7 +25,13 @@ def add_arguments(parser: common.Parser) -> None:
     for name in INPUTS:
         add(common.flag(name), metavar="N|AXIS", help=common.MEANINGS[name])
     for name in ("x", "y"):
-        add(f"--{name}", type=_input, choices=INPUTS, metavar="INPUT", help=f"a heat map's {name} axis")
+        add(
+            f"--{name}",
+            type=_input,
+            choices=INPUTS,
+            metavar="INPUT",
+            help=f"a heat map's {name} axis",
+        )
     add("--value", choices=VALUES, help="what a heat map shows (default resident_occupancy)")
     common.add_release(parser)
     common.add_policy(parser)

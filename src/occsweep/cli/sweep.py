@@ -2,6 +2,7 @@
 
 import argparse
 from decimal import Decimal, InvalidOperation
+from typing import Any
 
 from occsweep.arrow.files import check_output
 from occsweep.cli import common
@@ -33,7 +34,7 @@ def add_arguments(parser: common.Parser) -> None:
     common.add_columns(parser)
     common.add_release(parser)
     common.add_policy(parser)
-    switch = {"action": "store_const", "const": True}
+    switch: dict[str, Any] = {"action": "store_const", "const": True}
     add("--min-occupancy", type=int, metavar="N", help="keep rows with this resident occupancy")
     add("--launchable", **switch, help="keep only rows that can launch")
     add("--summary", **switch, help="only count the rows per target, occupancy and limiter")

@@ -7,8 +7,8 @@ from occsweep.cli.show import emit
 from occsweep.lookup.tables import targets_table
 
 _PRINTED = (
-    "target wave_size max_waves simds vgpr_file vgpr_granule vgpr_addressable agprs"
-    " sgpr_file sgpr_addressable lds_pool lds_per_workgroup lds_granule"
+    "target wave_size max_waves simds vgpr_file vgpr_granule vgpr_addressable agprs sgpr_file"
+    " sgpr_addressable lds_pool lds_per_workgroup lds_granule"
 ).split()
 
 

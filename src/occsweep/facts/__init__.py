@@ -2,7 +2,14 @@
 
 from occsweep.facts.modes import has_wgp_mode
 from occsweep.facts.names import TargetLike, Targets, select, target, targets
-from occsweep.facts.records import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Facts, Target, by_shape
+from occsweep.facts.records import (
+    MAX_REGISTER_CLASS,
+    MAX_VALUE,
+    MAX_WG_SIZE,
+    Facts,
+    Target,
+    by_shape,
+)
 from occsweep.facts.releases import NEWEST, RELEASES
 from occsweep.facts.what_ifs import what_if
 

@@ -47,7 +47,9 @@ def target_for_llvm_flags(
     row = processors()[base.processor]
     switches = _switches(features)
     is_hsa = "amdhsa" in triple.split("-")[2:3]
-    modes: dict[str, Any] = {"trap_handler": switches.get("trap-handler", is_hsa and base.trap_handler)}
+    modes: dict[str, Any] = {
+        "trap_handler": switches.get("trap-handler", is_hsa and base.trap_handler)
+    }
 
     sizes = [size for size in (32, 64) if switches.get(f"wavefrontsize{size}")]
     if len(sizes) > 1:

@@ -107,10 +107,8 @@ def target(
                 f"the what-if target {name} has {changes[0]} = {getattr(name, changes[0])};"
                 " derive another to change that"
             )
-        name, llvm = name.name, name.llvm if llvm is None else llvm
-        given.pop("llvm", None)
-        processor, modes = _parse(name)
-        return build(processor, check_release(llvm), **modes | given)
+        processor, modes = _parse(name.name)
+        return build(processor, check_release(given.pop("llvm", name.llvm)), **modes | given)
     if not isinstance(name, str):
         raise TypeError(f"a target is a name or a Target, not {name!r}")
     processor, modes = _parse(name)
@@ -132,7 +130,9 @@ def targets(llvm: int | None = NEWEST) -> list[Target]:
     ]
 
 
-def select(names: Targets, llvm: int | None = None, what_ifs: Iterable[Target] = ()) -> list[Target]:
+def select(
+    names: Targets, llvm: int | None = None, what_ifs: Iterable[Target] = ()
+) -> list[Target]:
     """Targets from names, comma lists, globs and `all`, in order and each once.
 
     The names of `what_ifs` are known too.

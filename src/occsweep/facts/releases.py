@@ -19,7 +19,9 @@ def processors() -> dict[str, Row]:
     """Each processor's newest facts, for its default wave size and WGP mode."""
     table = {}
     for text in read_rows("processors.csv"):
-        row: Row = {key: int(cell) if cell.isdigit() else cell or None for key, cell in text.items()}
+        row: Row = {
+            key: int(cell) if cell.isdigit() else cell or None for key, cell in text.items()
+        }
         row["aliases"] = text["aliases"].split()
         row["wave_sizes"] = [int(size) for size in text["wave_sizes"].split()]
         table[row["processor"]] = row | {"sgpr_steps": (), "flat_dynamic_limits": True}

@@ -46,14 +46,20 @@ def next_step(row: Mapping[str, Any]) -> str | None:
 
 def next_workgroup(target: Target, row: Mapping[str, Any]) -> str | None:
     """What raises residency, where whole workgroups keep it below the compiler's figure."""
-    inputs = {key: row[key] for key in ("wg_size", "vgprs", "agprs", "sgprs", "lds")}
+    inputs = {key: row[key] for key in ("vgprs", "agprs", "sgprs", "lds")}
     options = []
     most = budget(target, row["resident_occupancy"] + 1, row["wg_size"])
     if most:
         total = kernel_for(target).total_vgprs(row["vgprs"], row["agprs"])
-        uses = ("VGPRs", total, most.vgprs), ("SGPRs", row["sgprs"], most.sgprs), ("LDS", row["lds"], most.lds)
-        options.append(" and ".join(f"{name} <= {top}" for name, used, top in uses if (used or 0) > top))
-    best = occupancy(target, **inputs).best_wg_size
-    if occupancy(target, **inputs | {"wg_size": best}).resident_occupancy > row["resident_occupancy"]:
+        uses = (
+            ("VGPRs", total, most.vgprs),
+            ("SGPRs", row["sgprs"], most.sgprs),
+            ("LDS", row["lds"], most.lds),
+        )
+        options.append(
+            " and ".join(f"{name} <= {top}" for name, used, top in uses if (used or 0) > top)
+        )
+    best = occupancy(target, wg_size=row["wg_size"], **inputs).best_wg_size
+    if occupancy(target, wg_size=best, **inputs).resident_occupancy > row["resident_occupancy"]:
         options.append(f"workgroup size {best}")
     return ", or ".join(filter(None, options))

@@ -1,7 +1,9 @@
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, final
+from typing import Any, Never, Self, final
 
 from occsweep.facts import Facts
+
+__all__ = ["Kernel", "Occupancy", "set_simd", "simd"]
 
 def set_simd(enabled: bool) -> str: ...
 def simd() -> str: ...
@@ -34,6 +36,7 @@ class Occupancy:
     request_honored: bool
     final_occupancy: int
     request_met: bool
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def as_dict(self, columns: str | Iterable[str] | None = "all") -> dict[str, Any]: ...
 
 @final

@@ -17,6 +17,8 @@ from occsweep.facts.records import AGPR_KINDS, BOUNDS
 from occsweep.kernel.columns import INPUTS, LABELS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
+__all__ = ["Kernel", "Occupancy", "set_simd", "simd"]
+
 
 cdef extern from "dispatch.h" nogil:
     bint occ_has_avx2()

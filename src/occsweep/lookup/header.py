@@ -56,10 +56,14 @@ def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
         # Named by content, so that headers written apart can be included together.
         shape = "occsweep_" + hashlib.sha256(repr(bodies).encode()).hexdigest()[:12]
         pieces.append(_guarded(shape, shape, bodies))
-        calls = {out: f"    return {shape}_{out}(wg_size, vgprs, sgprs, lds);\n" for out in _OUTPUTS}
+        calls = {
+            out: f"    return {shape}_{out}(wg_size, vgprs, sgprs, lds);\n" for out in _OUTPUTS
+        }
         for each in group:
             name = _identifier(each)
-            pieces.append(f"/* {each}, LLVM {each.llvm} */\n" + _guarded(f"{shape}_{name}", name, calls))
+            pieces.append(
+                f"/* {each}, LLVM {each.llvm} */\n" + _guarded(f"{shape}_{name}", name, calls)
+            )
     return "\n".join(pieces)
 
 
@@ -68,7 +72,9 @@ def _identifier(target: Target) -> str:
 
 
 def _guarded(guard: str, prefix: str, bodies: dict[str, str]) -> str:
-    functions = (f"static inline int {prefix}_{k}{_PARAMETERS} {{\n{v}}}\n" for k, v in bodies.items())
+    functions = (
+        f"static inline int {prefix}_{k}{_PARAMETERS} {{\n{v}}}\n" for k, v in bodies.items()
+    )
     return f"#ifndef {guard.upper()}\n#define {guard.upper()}\n{''.join(functions)}#endif\n"
 
 
@@ -79,7 +85,10 @@ def _body(target: Target, output: str) -> str:
         ends = step_ends(target, resource, MAX_VALUE)
         values = on_grid(target, {"wg_size": sizes, resource: ends}, [output])[output]
         changes = [*(values[:, :-1] != values[:, 1:]).any(axis=0), True]
-        ends, values = [end for end, kept in zip(ends, changes, strict=True) if kept], values[:, changes]
+        ends, values = (
+            [end for end, kept in zip(ends, changes, strict=True) if kept],
+            values[:, changes],
+        )
         if len(ends) == 1 and resource != "lds":
             continue  # this resource never limits
         row = "n"
@@ -95,7 +104,8 @@ def _body(target: Target, output: str) -> str:
     lines = [
         *tables,
         "int n, least = 255;",
-        f"if (wg_size < 1 || wg_size > {MAX_WG_SIZE} || vgprs < 0 || sgprs < 0 || lds < 0) return 0;",
+        f"if (wg_size < 1 || wg_size > {MAX_WG_SIZE}) return 0;",
+        "if (vgprs < 0 || sgprs < 0 || lds < 0) return 0;",
         f"n = (wg_size - 1) / {target.wave_size};",
         *lookups,
         "return least;",

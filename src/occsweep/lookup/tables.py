@@ -51,7 +51,9 @@ def tables(
         "lds_limits": _per_target(chosen, _lds_limits),
     }
     stamp = {"format_version": FORMAT_VERSION, "llvm": sorted({each.llvm for each in chosen})}
-    built = {k: t.replace_schema_metadata({"occsweep": json.dumps(stamp)}) for k, t in built.items()}
+    built = {
+        k: t.replace_schema_metadata({"occsweep": json.dumps(stamp)}) for k, t in built.items()
+    }
     if out is None:
         return built
     if format == "c":
@@ -89,11 +91,12 @@ def targets_table(chosen: Sequence[Target]) -> pa.Table:
 
 
 def _per_target(chosen: Sequence[Target], build: Callable[[Target], pa.Table]) -> pa.Table:
-    built = {}
+    built: dict[Target, pa.Table] = {}
     for group in by_shape(chosen):
         built |= dict.fromkeys(group, build(group[0]))
     return pa.concat_tables(
-        built[each].add_column(0, "target", pa.repeat(each.name, len(built[each]))) for each in chosen
+        built[each].add_column(0, "target", pa.repeat(each.name, len(built[each])))
+        for each in chosen
     ).combine_chunks()
 
 
@@ -118,4 +121,6 @@ def _lds_limits(target: Target) -> pa.Table:
         for waves, by_lds in enumerate(figures, 1)
         for level in range(by_lds.max(), 0, -1)
     ]
-    return pa.table(list(np.array(rows, np.int32).T), ["waves_per_workgroup", "occupancy", "max_lds"])
+    return pa.table(
+        list(np.array(rows, np.int32).T), ["waves_per_workgroup", "occupancy", "max_lds"]
+    )

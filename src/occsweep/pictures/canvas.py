@@ -18,7 +18,12 @@ TITLES = {
     "waves_per_eu_min": "Requested waves per EU, minimum",
     "waves_per_eu_max": "Requested waves per EU, maximum",
 }
-CANNOT_LAUNCH = {"facecolor": "#f1f1f1", "edgecolor": "#b9b9b9", "hatch": "////", "linewidth": 0}
+CANNOT_LAUNCH: dict[str, Any] = {
+    "facecolor": "#f1f1f1",
+    "edgecolor": "#b9b9b9",
+    "hatch": "////",
+    "linewidth": 0,
+}
 
 
 def new_figure(width: float, height: float, targets: int) -> Any:

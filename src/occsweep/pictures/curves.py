@@ -13,9 +13,15 @@ from occsweep.pictures import canvas
 from occsweep.sweeps.axes import limit
 
 _PANELS = ("wg_size", "vgprs", "sgprs", "lds")
-_COMPILER = {"color": "#e08a1e", "linewidth": 3.6, "alpha": 0.75}
-_RESIDENT = {"color": "#1f5fa8", "linewidth": 1.8}
-_MARK = {"color": "#c1272d", "marker": "o", "markersize": 7, "linestyle": "none", "zorder": 5}
+_COMPILER: dict[str, Any] = {"color": "#e08a1e", "linewidth": 3.6, "alpha": 0.75}
+_RESIDENT: dict[str, Any] = {"color": "#1f5fa8", "linewidth": 1.8}
+_MARK: dict[str, Any] = {
+    "color": "#c1272d",
+    "marker": "o",
+    "markersize": 7,
+    "linestyle": "none",
+    "zorder": 5,
+}
 
 
 def plot_kernel(
@@ -52,7 +58,9 @@ def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> N
     end = top if own is None or own <= top else own * 1.04
     if end > top:
         values = np.unique([*values, *np.linspace(top + 1, min(end, MAX_VALUE), 400, dtype=int)])
-    varied = {**inputs, column: values} | ({"wg_min": None} if column == "wg_size" else {})
+    varied = {**inputs, column: values}
+    if column == "wg_size":
+        varied.pop("wg_min", None)
     table = evaluate(chip, **varied, columns=["occupancy", "resident_occupancy"])
     compiler, resident = (figures.to_numpy() for figures in table.columns)
     # Only the ends of each step are needed to draw it.

@@ -67,7 +67,9 @@ def plot_heatmap(
     for panel in panels[len(chosen) :]:
         panel.remove()
     ticks = range(1, top + 1) if top <= 20 else None
-    figure.colorbar(mesh, ax=panels[: len(chosen)], label=VALUES[value], ticks=ticks).minorticks_off()
+    figure.colorbar(
+        mesh, ax=panels[: len(chosen)], label=VALUES[value], ticks=ticks
+    ).minorticks_off()
     _caption(figure, canvas.stated(inputs), any(np.ma.is_masked(figures) for figures in maps))
     canvas.save(figure, out)
     return figure
@@ -81,13 +83,15 @@ def _axis(column: str, given: Any, chosen: Sequence[Target]) -> axes.Values:
 
 
 def _figures(chip: Target, cells: dict[str, NDArray[Any]], held: dict[str, Any], value: str) -> Any:
-    inputs = held | {column: grid.ravel() for column, grid in cells.items()}
+    inputs: dict[str, Any] = held | {column: grid.ravel() for column, grid in cells.items()}
     reversed_range: Any = False
     if inputs.get("wg_min") is not None and inputs.get("wg_size") is not None:
         reversed_range = inputs["wg_min"] > inputs["wg_size"]
         inputs["wg_min"] = np.minimum(inputs["wg_min"], inputs["wg_size"])
     table = evaluate(chip, **inputs, columns=[value, "launchable"])
-    figures = np.ma.array(table[value].to_numpy(), mask=~table["launchable"].to_numpy() | reversed_range)
+    figures = np.ma.array(
+        table[value].to_numpy(), mask=~table["launchable"].to_numpy() | reversed_range
+    )
     return figures.reshape(next(iter(cells.values())).shape)
 
 

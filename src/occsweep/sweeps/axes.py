@@ -33,9 +33,9 @@ def limit(target: Target, column: str) -> int:
 
 def pieces(column: str, axis: Any, target: Target) -> list[range]:
     """The checked, ascending ranges of which `axis` is the union."""
-    if getattr(axis, "ndim", 1) and isinstance(axis, Sized) and not isinstance(axis, str | range):
-        if len(axis) > MAX_LISTED:
-            raise too_long(column)
+    is_listed = isinstance(axis, Sized) and not isinstance(axis, str | range)
+    if is_listed and getattr(axis, "ndim", 1) and len(axis) > MAX_LISTED:
+        raise too_long(column)
     for method in ("to_pylist", "tolist", "to_list"):
         if hasattr(axis, method):
             axis = getattr(axis, method)()
@@ -101,7 +101,8 @@ def spell(values: Values) -> str:
     """The axis in the command line's syntax, the same however it was given."""
     runs = [values] if isinstance(values, range) else _runs(values.tolist())
     return ",".join(
-        f"{run[0]}:{run[-1]}:{run.step}" if len(run) > 2 else ",".join(map(str, run)) for run in runs
+        f"{run[0]}:{run[-1]}:{run.step}" if len(run) > 2 else ",".join(map(str, run))
+        for run in runs
     )
 
 

@@ -38,6 +38,8 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
         definition = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not valid TOML in UTF-8: {error}") from None
+    if not definition:
+        raise ValueError(f"{path}: the definition is empty")
     for key, value in definition.items():
         if key not in _KEYS:
             near = difflib.get_close_matches(key.lower(), _KEYS, 1)

@@ -15,7 +15,16 @@ from occsweep.sweeps import axes
 from occsweep.sweeps.axes import Values
 
 # Slowest first. Of all orders, those with LDS or SGPRs fastest encode quickest and smallest.
-ORDER = ("wg_size", "wg_min", "waves_per_eu_min", "waves_per_eu_max", "agprs", "vgprs", "sgprs", "lds")
+ORDER = (
+    "wg_size",
+    "wg_min",
+    "waves_per_eu_min",
+    "waves_per_eu_max",
+    "agprs",
+    "vgprs",
+    "sgprs",
+    "lds",
+)
 
 STANDARD = {
     "wg_size": "32:max:32",

@@ -73,7 +73,12 @@ class Plan:
         groups = by_shape(targets)
         _check_size(sum(fewest_rows(given, g[0]) * len(g) for g in groups), max_rows, "at least ")
         self.groups = [
-            (Recipe(g[0].shape, g[0].llvm, grid_for(given, g[0]), columns, policy, min_occupancy), g)
+            (
+                Recipe(
+                    g[0].shape, g[0].llvm, grid_for(given, g[0]), columns, policy, min_occupancy
+                ),
+                g,
+            )
             for g in groups
         ]
         self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
@@ -94,7 +99,9 @@ class Plan:
             digits = max(len(str(count)), 5)
             for index in range(count):
                 paths = [f"target={target.name}/part-{index:0{digits}}.parquet" for target in group]
-                yield Part(recipe, rows * index // count, rows * (index + 1) // count, metadata, paths)
+                yield Part(
+                    recipe, rows * index // count, rows * (index + 1) // count, metadata, paths
+                )
 
 
 def _digest(value: Any) -> str:

@@ -59,5 +59,7 @@ def _count(recipe: Recipe) -> NDArray[np.int64]:
 def _one_per_step(
     kernel: Kernel, column: str, values: axes.Values
 ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    ends = np.unique([0, *(bisect_right(values, step) for step in kernel.steps(column)), len(values)])
+    ends = np.unique(
+        [0, *(bisect_right(values, step) for step in kernel.steps(column)), len(values)]
+    )
     return axes.take(values, ends[:-1]), np.diff(ends)

@@ -86,7 +86,9 @@ def _encode(
     with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
         writer.add_key_value_metadata({METADATA_KEY: part.metadata})
         starts = range(part.start, part.stop, ROW_GROUP)
-        for start, table in zip(starts, row_groups(part.recipe, part.start, part.stop), strict=True):
+        for start, table in zip(
+            starts, row_groups(part.recipe, part.start, part.stop), strict=True
+        ):
             if len(table):
                 writer.write_table(table)
             if on_rows:

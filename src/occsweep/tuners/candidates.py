@@ -41,11 +41,15 @@ def _open(candidates: Any) -> tuple[Columns, Take]:
             raise ValueError(
                 f"the columns differ in length: {lengths}; for the axes of a space, use prune_space"
             )
-        columns = Columns(list(candidates), candidates.__getitem__, max(lengths.values(), default=0))
+        columns = Columns(
+            list(candidates), candidates.__getitem__, max(lengths.values(), default=0)
+        )
         return columns, lambda rows: {k: _take(v, rows) for k, v in candidates.items()}
     if isinstance(candidates, Sequence) and all(isinstance(row, Mapping) for row in candidates):
         names = list({name: None for row in candidates for name in row})
-        columns = Columns(names, lambda name: [row.get(name) for row in candidates], len(candidates))
+        columns = Columns(
+            names, lambda name: [row.get(name) for row in candidates], len(candidates)
+        )
     elif hasattr(candidates, "columns") and hasattr(candidates, "__len__"):
         names = list(getattr(candidates, "column_names", candidates.columns))
         columns = Columns(names, candidates.__getitem__, len(candidates))
@@ -70,9 +74,15 @@ def prune(
     Each input (`wg_size`, `vgprs`, `lds`, ...) is a column's name, a number or a function of
     the columns; by default, the column of its own name. What is unknown never prunes.
     """
-    chip, least, specs = facts.target(target, llvm=llvm), wanted(min_occupancy), check_inputs(inputs)
+    chip, least, specs = (
+        facts.target(target, llvm=llvm),
+        wanted(min_occupancy),
+        check_inputs(inputs),
+    )
     columns, take = _open(candidates)
-    best = best_residency(chip, gather(columns, specs), columns.rows) if columns.rows else np.zeros(0)
+    best = (
+        best_residency(chip, gather(columns, specs), columns.rows) if columns.rows else np.zeros(0)
+    )
     kept: Candidates = take(np.flatnonzero(best >= least))
     return kept
 
@@ -86,7 +96,11 @@ def why_pruned(
     **inputs: Any,
 ) -> pa.Table:
     """For each candidate: `kept`, its best `resident_occupancy`, and the `reason` if dropped."""
-    chip, least, specs = facts.target(target, llvm=llvm), wanted(min_occupancy), check_inputs(inputs)
+    chip, least, specs = (
+        facts.target(target, llvm=llvm),
+        wanted(min_occupancy),
+        check_inputs(inputs),
+    )
     columns, _ = _open(candidates)
     given = gather(columns, specs) if columns.rows else {}
     best = best_residency(chip, given, columns.rows)
@@ -97,7 +111,11 @@ def why_pruned(
             below = f"resident occupancy is {best[row]}, below {least}, for its {causes[row]}"
             reasons[row] = below if best[row] else f"cannot launch: {causes[row]}"
     return pa.table(
-        {"kept": best >= least, "resident_occupancy": best, "reason": pa.array(reasons, pa.string())}
+        {
+            "kept": best >= least,
+            "resident_occupancy": best,
+            "reason": pa.array(reasons, pa.string()),
+        }
     )
 
 

@@ -26,7 +26,11 @@ def restriction(
     parameter's name, a number or a function of one configuration's dict. `wg_size` defaults to
     the product of the block sizes.
     """
-    chip, least, specs = facts.target(target, llvm=llvm), wanted(min_occupancy), check_inputs(inputs)
+    chip, least, specs = (
+        facts.target(target, llvm=llvm),
+        wanted(min_occupancy),
+        check_inputs(inputs),
+    )
     names = list(tune_params)
     for key, spec in specs.items():
         if isinstance(spec, str) and spec not in names:

@@ -31,7 +31,11 @@ def prune_space(
 
     They come in the order of `itertools.product`. No table is empty.
     """
-    chip, least, specs = facts.target(target, llvm=llvm), wanted(min_occupancy), check_inputs(inputs)
+    chip, least, specs = (
+        facts.target(target, llvm=llvm),
+        wanted(min_occupancy),
+        check_inputs(inputs),
+    )
     if chunk_rows < 1:
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}")
     if not axes:
@@ -91,7 +95,9 @@ class _Space:
         for start in range(0, self.points, step):
             rows = min(step, self.points - start)
             columns = {
-                name: columns[name][:rows] if start and period <= whole else self._column(name, start, rows)
+                name: columns[name][:rows]
+                if start and period <= whole
+                else self._column(name, start, rows)
                 for name, period in periods.items()
             }
             yield start, rows, columns

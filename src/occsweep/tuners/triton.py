@@ -57,7 +57,11 @@ def early_config_prune(
     `lds` is a number, or a function of a dict of the configuration and the kernel's arguments.
     It must never exceed the real LDS, which can be half of what a tile formula says.
     """
-    chip, least, capped = facts.target(target, llvm=llvm), wanted(min_occupancy), _knows_waves_per_eu()
+    chip, least, capped = (
+        facts.target(target, llvm=llvm),
+        wanted(min_occupancy),
+        _knows_waves_per_eu(),
+    )
 
     def merit(options: Mapping[str, Any]) -> tuple[int, bool, float]:
         on = _launch_target(chip, options)
@@ -71,7 +75,9 @@ def early_config_prune(
         resident = result.resident_occupancy
         return resident, size <= MAX_WG_SIZE, 0 if resident else -floor
 
-    def prune(configs: Sequence[Any], named_args: Mapping[str, Any] | None, /, **kwargs: Any) -> list[Any]:
+    def prune(
+        configs: Sequence[Any], named_args: Mapping[str, Any] | None, /, **kwargs: Any
+    ) -> list[Any]:
         merits = [merit({**(named_args or {}), **kwargs, **c.all_kwargs()}) for c in configs]
         return _keep(configs, [resident >= least for resident, _, _ in merits], merits)
 
@@ -125,14 +131,18 @@ def shortlist(
     if len(errors) == len(configs):
         raise errors[0]
     if errors:
-        warnings.warn(f"{len(errors)} configurations failed to compile here; they are kept", stacklevel=2)
+        warnings.warn(
+            f"{len(errors)} configurations failed to compile here; they are kept", stacklevel=2
+        )
 
     merits = [(row.get("resident_occupancy", -1), -row.get("vgpr_spills", 0)) for row in rows]
     survivors = _keep(configs, [row["kept"] for row in rows], merits)
     for row, config in zip(rows, configs, strict=True):
         row |= {"config": str(config), "kept": any(config is each for each in survivors)}
     fields = [field for field in schema_for(_COLUMNS) if field.name not in _NOT_SHOWN]
-    schema = pa.schema([("config", pa.string()), ("kept", pa.bool_()), ("reason", pa.string()), *fields])
+    schema = pa.schema(
+        [("config", pa.string()), ("kept", pa.bool_()), ("reason", pa.string()), *fields]
+    )
     return Shortlist(pa.Table.from_pylist(rows, schema), survivors)
 
 
@@ -142,12 +152,16 @@ def _resources(compiled: Any, chip: Target) -> dict[str, Any]:
         path = Path(folder, "kernel.hsaco")
         path.write_bytes(compiled.asm["hsaco"])
         size = launch.num_warps * launch.warp_size
-        table = inspect(path, target=chip, wg_size=size, dynamic_lds=launch.shared, columns=_COLUMNS)
+        table = inspect(
+            path, target=chip, wg_size=size, dynamic_lds=launch.shared, columns=_COLUMNS
+        )
     row: dict[str, Any] = table.to_pylist()[0]
     return row
 
 
-def _objection(row: Mapping[str, Any], chip: Target, least: int, max_spills: int | None) -> str | None:
+def _objection(
+    row: Mapping[str, Any], chip: Target, least: int, max_spills: int | None
+) -> str | None:
     if row["blocked_by"]:
         return f"cannot launch: {why_blocked(chip, row['blocked_by'])}"
     if row["resident_occupancy"] < least:

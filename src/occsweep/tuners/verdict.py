@@ -58,7 +58,9 @@ class Columns(Mapping[str, NDArray[Any]]):
         """The input `key` from a column's name, a function of the columns, or values."""
         if isinstance(spec, str):
             if spec not in self._names:
-                raise ValueError(f"{key}: no column {spec!r}; there are {', '.join(map(str, self))}")
+                raise ValueError(
+                    f"{key}: no column {spec!r}; there are {', '.join(map(str, self))}"
+                )
             spec = self._fetch(spec)
         elif callable(spec):
             spec = self._call(spec)

@@ -23,7 +23,9 @@ MARKER = re.compile(rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}\.(?:amdgcn_targe
 MAX_YAML_DEPTH = 32
 
 _COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
-_ASSIGNMENT = re.compile(r'(?:\.set|\.equ|\.equiv)\s+("[^"]*"|[\w.$]+)\s*,(.*)|([\w.$]+)\s*=(?!=)(.*)')
+_ASSIGNMENT = re.compile(
+    r'(?:\.set|\.equ|\.equiv)\s+("[^"]*"|[\w.$]+)\s*,(.*)|([\w.$]+)\s*=(?!=)(.*)'
+)
 _OPENS = re.compile(r"\.(?:if\w*|macro|rept|irpc?)\b")
 _CLOSES = re.compile(r"\.end(?:if|m|macro|r)\b")
 

@@ -49,7 +49,9 @@ def _plain(window: Window) -> tuple[list[Entry], int]:
     if magic != PLAIN:
         raise ValueError("corrupt: other data lies where an offload bundle should start")
     if count > MAX_ENTRIES:
-        raise ValueError(f"corrupt: the bundle claims {count:,} entries (the limit is {MAX_ENTRIES})")
+        raise ValueError(
+            f"corrupt: the bundle claims {count:,} entries (the limit is {MAX_ENTRIES})"
+        )
     entries, cursor, end = [], 32, 0
     for _ in range(count):
         offset, size, length = struct.unpack("<3Q", window.exactly(cursor, 24, "a bundle entry"))

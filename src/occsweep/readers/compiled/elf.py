@@ -31,11 +31,12 @@ _DESCRIPTOR = struct.Struct("<II40xI4xH6x")
 _TRITON = re.compile(rb"(?:^|\0)triton\0")
 
 # EF_AMDGPU_MACH from 0x20 on. Only version 3 needs it: later metadata names the target.
-_MACHINES = dict(enumerate((
+_MACHINE_NAMES = (
     "600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906 908 909 90c 1010 1011 1012"
     " 1030 1031 1032 1033 602 705 805 1035 1034 90a 940 1100 1013 1150 1103 1036 1101 1102"
     " 1200 1250 1151 941 942 - 1201"
-).split(), 0x20))  # fmt: skip
+)
+_MACHINES = dict(enumerate(_MACHINE_NAMES.split(), 0x20))
 
 
 @contextmanager
@@ -64,7 +65,9 @@ class Elf:
         return [self._content(section) for section in self._sections if section.name == name]
 
     def _content(self, section: Any) -> Window:
-        return self._window.part(section["sh_offset"], section["sh_size"], f"section {section.name}")
+        return self._window.part(
+            section["sh_offset"], section["sh_size"], f"section {section.name}"
+        )
 
     def _of_type(self, *types: str) -> list[Any]:
         sections = [section for section in self._sections if section["sh_type"] in types]
@@ -79,7 +82,8 @@ class Elf:
             raise ValueError("this AMDGPU code object is not for amdhsa, so has no descriptors")
         if not 3 <= abi + 2 <= 6:
             raise ValueError(f"code object version {abi + 2} is not supported, only 3 to 6")
-        name, entries = f"gfx{_MACHINES.get(self._elf['e_flags'] & 0xFF, '-')}", {}
+        name = f"gfx{_MACHINES.get(self._elf['e_flags'] & 0xFF, '-')}"
+        entries: dict[str, Any] = {}
         for metadata in self._metadata():
             entries |= kernel_entries(metadata)
             name = metadata.get("amdhsa.target", name)
@@ -89,7 +93,9 @@ class Elf:
         if missing := entries.keys() - symbols.keys():
             raise ValueError(f"the metadata names {min(missing)}, which has no kernel descriptor")
         found = [combine(k, self._descriptor(symbols[k], name), v) for k, v in entries.items()]
-        if len(found) == 1 and any(s.find(_TRITON) is not None for s in self.contents(".debug_str")):
+        if len(found) == 1 and any(
+            s.find(_TRITON) is not None for s in self.contents(".debug_str")
+        ):
             return [replace(found[0], from_triton=True)]
         return found
 
@@ -109,7 +115,7 @@ class Elf:
         return documents
 
     def _descriptor_symbols(self, wanted: int) -> dict[str, Any]:
-        symbols = {}
+        symbols: dict[str, Any] = {}
         # .dynsym is the shorter table, and where it exists it usually has them all.
         for table in [*self._of_type("SHT_DYNSYM"), *self._of_type("SHT_SYMTAB")]:
             with _parsing("ELF symbol table"):
@@ -124,7 +130,9 @@ class Elf:
         section = self._sections[symbol["st_shndx"]]
         # In an unlinked object a symbol's value is already relative to its section.
         base = 0 if self._elf["e_type"] == "ET_REL" else section["sh_addr"]
-        data = self._content(section).exactly(symbol["st_value"] - base, _DESCRIPTOR.size, symbol.name)
+        data = self._content(section).exactly(
+            symbol["st_value"] - base, _DESCRIPTOR.size, symbol.name
+        )
         lds, scratch, rsrc1, properties = _DESCRIPTOR.unpack(data)
         target = target_in_mode(target_name, bool(properties >> 10 & 1), bool(rsrc1 >> 29 & 1))
         vgprs = ((rsrc1 & 0x3F) + 1) * vgpr_block(target)

@@ -25,8 +25,8 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "~": operator.inv}
 Functions = dict[str, Callable[..., int]]
 _FUNCTIONS: Functions = {
-    "max": lambda *values: max(values),
-    "or": lambda *values: reduce(operator.or_, values),
+    "max": lambda first, *others: max((first, *others)),
+    "or": lambda first, *others: reduce(operator.or_, others, first),
     "alignto": lambda value, unit: value + -value % unit,
 }
 

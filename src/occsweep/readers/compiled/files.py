@@ -32,7 +32,9 @@ def walk(folder: str, report: Report) -> Iterator[str]:
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=report):
         folders.sort()
-        for path in sorted((Path(parent, name) for name in names), key=lambda p: (p.is_symlink(), p)):
+        for path in sorted(
+            (Path(parent, name) for name in names), key=lambda p: (p.is_symlink(), p)
+        ):
             if path.is_file() and triton_cache.code_for(path) == path:
                 status = path.stat()
                 if (status.st_dev, status.st_ino) not in seen:
@@ -56,15 +58,16 @@ def read_file(path: str, target: Target | None, report: Report) -> Iterator[Foun
     with _seekable(path) as file:
         window = Window(file)
         head = window.at_most(0, 4096)
+        is_text = head.count(0) * 100 < len(head)  # a noisy log may hold a stray NUL
         if head.startswith((containers.PLAIN, containers.COMPRESSED)):
             yield from _bundles(window, report)
         elif head.startswith(elf.MAGIC):
             yield from _elf(window, report)
         elif head.startswith(containers.ARCHIVE):
             yield from _archive(window, report)
-        elif b"\0" not in head and window.find(assembly.MARKER) is not None:
+        elif is_text and window.find(assembly.MARKER) is not None:
             yield from assembly.read_assembly(_lines(file), target)
-        elif b"\0" not in head and window.find(remarks.MARKER) is not None:
+        elif is_text and window.find(remarks.MARKER) is not None:
             if target is None:
                 raise NeedsTarget("a build log does not name its target; give --target")
             yield from remarks.read_remarks(_lines(file), target, report)

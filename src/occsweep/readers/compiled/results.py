@@ -29,7 +29,7 @@ def schema_for(columns: tuple[str, ...]) -> pa.Schema:
 
 
 def row_for(found: Found, target: Target, columns: Sequence[str]) -> dict[str, Any]:
-    row = {key: getattr(found, key) for key in _FIELDS} | {"target": target.name}
+    row: dict[str, Any] = {key: getattr(found, key) for key in _FIELDS} | {"target": target.name}
     inputs = {key: row[key] for key in _INPUTS}
     result = occupancy(target, **inputs)
     overrides: dict[str, Any] = {}

@@ -40,7 +40,11 @@ def inspect(
     what-if target also stands in for its base. `wg_size` and `dynamic_lds` describe the launch.
     A bad file raises, unless `on_error` is given: that gets the error, and reading goes on.
     """
-    names = [os.fspath(p) for item in paths for p in ([item] if isinstance(item, str | os.PathLike) else item)]
+    names = [
+        os.fspath(p)
+        for item in paths
+        for p in ([item] if isinstance(item, str | os.PathLike) else item)
+    ]
     if not names:
         raise ValueError("no path given")
     given = None if target is None else facts.target(target, llvm=llvm)
@@ -85,7 +89,9 @@ class _Reader:
         if empty and not problems:
             problems.append(ValueError(f"{printable(name)}: holds no AMDGPU kernels"))
 
-    def _file(self, path: str, walking: bool, problems: list[Exception]) -> Iterator[dict[str, Any]]:
+    def _file(
+        self, path: str, walking: bool, problems: list[Exception]
+    ) -> Iterator[dict[str, Any]]:
         # A name need not be UTF-8, but an Arrow string must be.
         shown = "<stdin>" if path == files.STDIN else os.fsencode(path).decode(errors="replace")
         said = set()
@@ -130,7 +136,9 @@ class _Reader:
         if size is None:
             return replace(found, lds=found.lds + extra) if extra else found
         if found.wg_min and found.wg_size and not found.wg_min <= size <= found.wg_size:
-            allowed = f"{'at most' if found.wg_size_source == 'bound' else 'exactly'} {found.wg_size}"
+            allowed = (
+                f"{'at most' if found.wg_size_source == 'bound' else 'exactly'} {found.wg_size}"
+            )
             message = f"{file}: {found.kernel} was compiled for {allowed} threads, not {size}"
             warnings.warn(printable(message), stacklevel=1)
         lds = found.lds + (extra or 0)

@@ -37,14 +37,14 @@ def numbers(key: str, column: pa.ChunkedArray) -> NDArray[np.int32]:
 
 
 def _parsed(key: str, cells: pa.DictionaryArray) -> NDArray[np.int32]:
-    indices = cells.indices.to_numpy()
+    indices: NDArray[np.int32] = cells.indices.to_numpy()
     values = np.empty(len(cells.dictionary), np.int32)
     for index, text in enumerate(cells.dictionary.to_pylist()):
         try:
             values[index] = _parse(key, text) if text else NONE
         except BadValue as error:
             raise BadValue(key, int(np.argmax(indices == index)), error.problem) from None
-    return values[indices]
+    return values.take(indices)
 
 
 def _parse(key: str, text: str) -> int:

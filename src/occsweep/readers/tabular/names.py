@@ -46,7 +46,9 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
         if key not in _KNOWN:
             raise ValueError(f"--column {key}=...: the inputs are {', '.join(_KNOWN)}")
         hits = [i for i, text in enumerate(header) if text == name]
-        used[key] = _single(key, header, hits or [i for i, n in enumerate(names) if n == normal(name)])
+        used[key] = _single(
+            key, header, hits or [i for i, n in enumerate(names) if n == normal(name)]
+        )
         if not used[key]:
             raise ValueError(f"no column is named {name!r}; it has {_listed(header)}")
     taken = {index for indices in used.values() for index in indices}
@@ -60,12 +62,16 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
         used["wg_size"] = [i for dimension in _DIMENSIONS for i in among("wg_size", [dimension])]
     used = {key: indices for key, indices in used.items() if indices}
     if not used.keys() - {"target"}:
-        raise ValueError(f"no column is a known input; map one with --column. It has {_listed(header)}")
+        raise ValueError(
+            f"no column is a known input; map one with --column. It has {_listed(header)}"
+        )
 
     spare = {name: header[i] for i, name in free.items() if name not in vocabulary({})}
     near = {}
     for key in _PROFILERS.keys() - used.keys():
-        close = [c for known in _KNOWN[key] for c in difflib.get_close_matches(known, spare, 1, 0.78)]
+        close = [
+            c for known in _KNOWN[key] for c in difflib.get_close_matches(known, spare, 1, 0.78)
+        ]
         close += [name for name in spare if key.rstrip("s") in name.split("_") and len(spare) < 30]
         if close:
             near[key] = spare[close[0]]

@@ -37,7 +37,10 @@ def find_sidecar(table: Path) -> Sidecar | None:
     files = [max(own, key=lambda path: len(path.name))] if own else files
     system = table.with_name("sysinfo.csv")
     if system.is_file() and not own:
-        names = [row.get("gpu_arch") or row.get("gpu_soc") for row in _rows(system, {"gpu_arch", "gpu_soc"})]
+        names = [
+            row.get("gpu_arch") or row.get("gpu_soc")
+            for row in _rows(system, {"gpu_arch", "gpu_soc"})
+        ]
         if len(set(names)) != 1 or not names[0]:
             raise ValueError("sysinfo.csv beside it does not name one gpu_arch; give --target")
         return Sidecar(system.name, {"": names[0]})

@@ -73,14 +73,20 @@ def annotating(
     relaxed = is_relaxed(policy)
     with ExitStack() as stack:
         with _naming(table):
-            source = stack.enter_context(open_table(os.fspath(table), names.vocabulary(column or {})))
+            source = stack.enter_context(
+                open_table(os.fspath(table), names.vocabulary(column or {}))
+            )
             header = source.schema.names
             used, near_misses = names.match_columns(header, column or {})
-            targets = RowTargets(Path(table), header, used.pop("target", None), given, llvm, what_ifs)
+            targets = RowTargets(
+                Path(table), header, used.pop("target", None), given, llvm, what_ifs
+            )
             job = _Job(source, used, targets, choose_columns(columns, used), extra, relaxed, prefix)
         note(printable(job.description()))
         for key, name in sorted(near_misses.items()):
-            message = f"{key} is left out; if the column {name!r} holds it, add --column {key}={name}"
+            message = (
+                f"{key} is left out; if the column {name!r} holds it, add --column {key}={name}"
+            )
             warnings.warn(printable(message), stacklevel=1)
 
         def tables() -> Iterator[pa.Table]:

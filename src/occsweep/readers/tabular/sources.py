@@ -131,14 +131,23 @@ def _delimited(path: str, file: pa.NativeFile, known: Set[str]) -> Source:
             raise ValueError(f"{error}{advice}") from None
 
     def chunks() -> Iterator[Chunk]:
-        first = 1
+        first, last_cell = 1, ""
         for batch in batches():
+            last_cell = batch.columns[-1][-1].as_py() if len(batch) else last_cell
             parsed = np.arange(first, first + len(batch))
             first += len(batch)
             numbers = parsed + np.searchsorted(skipped, parsed, side="right") + header_line
             table = pa.Table.from_batches([batch]).rename_columns(names)
             filled = _filled_rows(table)
-            yield Chunk(table, numbers) if filled.all() else Chunk(table.filter(filled), numbers[filled])
+            yield (
+                Chunk(table, numbers)
+                if filled.all()
+                else Chunk(table.filter(filled), numbers[filled])
+            )
+        # pyarrow takes all that follows an unclosed quote for one last cell.
+        tail = file.read_at(64, max(file.size() - 64, 0)).rstrip()
+        if len(last_cell.strip().splitlines()) > 1 and not tail.endswith(b'"'):
+            raise ValueError(f"row {numbers[-1]}: a quote is not closed")
 
     return Source(pa.schema([(name, pa.string()) for name in names]), chunks())
 

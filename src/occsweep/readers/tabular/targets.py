@@ -64,13 +64,17 @@ class RowTargets:
         sizes, size_codes = _distinct(table, self._wave_size)
         codes = name_codes * len(sizes) + size_codes
         order = np.argsort(codes, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(table) else []:
+        for rows in (
+            np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(table) else []
+        ):
             try:
                 target = self._resolve(names[name_codes[rows[0]]], sizes[size_codes[rows[0]]])
             except ValueError as error:
                 if self._index is None:
                     raise
-                raise BadValue(self._header[self._index].strip(), int(rows[0]), str(error)) from None
+                raise BadValue(
+                    self._header[self._index].strip(), int(rows[0]), str(error)
+                ) from None
             yield target, rows
 
     def _resolve(self, cell: str, wave_size: str) -> Target:

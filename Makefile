@@ -1,0 +1,67 @@
+# Every target sets up what it needs in .venv. docs/testing.md describes them.
+PYTHON ?= python3
+BIN := .venv/bin
+KERNEL := $(wildcard $(addprefix src/occsweep/kernel/,*.pyx *.pxi *.h))
+
+.PHONY: sweep test tables bench lint test-live test-sanitized test-wheel record clean
+
+sweep: .venv/has-core
+	$(BIN)/occsweep sweep --overwrite -o tables/sweep
+
+test: .venv/has-test
+	$(BIN)/pytest -q --ignore tests/live
+
+tables: .venv/has-core
+	$(BIN)/occsweep tables -o tables
+
+bench: .venv/has-core
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py
+
+lint: .venv/has-ci
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter-out %.h,$(KERNEL))
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml occsweep.kernel.core
+
+test-live: .venv/has-ci
+	$(BIN)/pytest -q tests/live
+
+# The allocators are the system's so that AddressSanitizer sees the buffers, and -fno-wrapv undoes
+# Python's own flag so that UBSan sees overflow.
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+SANITIZED := PYTHONPATH=build/sanitized PYTHONMALLOC=malloc ARROW_DEFAULT_MEMORY_POOL=system \
+	ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)"
+test-sanitized: .venv/has-ci
+	CC=gcc CFLAGS="$(SANITIZE) -fno-wrapv -g" LDFLAGS="$(SANITIZE)" $(BIN)/python setup.py -q \
+		build --force --build-lib build/sanitized --build-temp build/sanitized-temp
+	$(SANITIZED) $(BIN)/python -c "import occsweep; assert 'sanitized' in occsweep.__file__"
+	$(SANITIZED) $(BIN)/pytest -q --capture=sys \
+		tests/test_arrays.py tests/test_model.py tests/test_against_llvm.py
+
+# `build` makes the sdist, and then the wheel from that.
+test-wheel: .venv/has-ci
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(BIN)/python -m build --outdir "$$work" . > "$$work/log" 2>&1 || { cat "$$work/log"; exit 1; }; \
+	$(PYTHON) -m venv "$$work/env"; cd "$$work"; \
+	env/bin/pip install -q *.whl; \
+	env/bin/python -m zipfile -l *.whl > contents; \
+	grep -q py.typed contents; grep -q core.pyi contents; test -z "$$(grep '\.c ' contents)"; \
+	env/bin/occsweep sweep -o out; \
+	env/bin/occsweep inspect "$(CURDIR)/tests/samples/bundle-compressed.hipfb" > /dev/null; \
+	env/bin/occsweep plot --target gfx942 -o k.png 2>&1 | grep -F 'pip install ".[plot]"'
+
+record: .venv/has-core
+	cd tests && for release in 21 22 23; do ../$(BIN)/python -m oracle.record $$release recorded || exit; done
+
+clean:
+	rm -rf .venv build tables/sweep src/*.egg-info src/occsweep/kernel/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Each set of dependencies includes those before it.
+.venv/has-core .venv/has-test .venv/has-ci: .venv/has-%: pyproject.toml setup.py $(KERNEL) | $(BIN)/python
+	$(BIN)/pip install -q -e ".$(if $(filter core,$*),,[$*])"
+	touch $@ .venv/has-core $(if $(filter ci,$*),.venv/has-test)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 import occsweep
 from occsweep import kernel
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "pages")
 
 settings.register_profile(
     "seeded",
@@ -62,7 +62,6 @@ def cluster(tmp_path_factory):
         "host": "127.0.0.1",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        "worker_dashboard_address": "127.0.0.1:0",
         "local_directory": str(tmp_path_factory.mktemp("dask")),
     }
     with (

@@ -60,7 +60,8 @@ def test_other_columns_stay_as_they_were(cli, tmp_path):
         tmp_path / "out.csv",
     )
     assert (tmp_path / "out.csv").read_text() == (
-        'id,vgprs,note,note,t,occupancy\n007,96.0,"two\nlines, ""quoted""", x ,-1.50,5\n1e3,8,NA,,,8\n'
+        "id,vgprs,note,note,t,occupancy\n"
+        '007,96.0,"two\nlines, ""quoted""", x ,-1.50,5\n1e3,8,NA,,,8\n'
     )
     assert "vgprs=vgprs" in run.err
     assert "no limit: wg_size, agprs, sgprs, lds" in run.err

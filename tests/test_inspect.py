@@ -239,8 +239,11 @@ def test_a_triton_cache(tmp_path):
     for path in (tmp_path, text, launch):
         rows = occsweep.inspect(path).select(["wg_min", "wg_size", "lds", "occupancy"]).to_pylist()
         assert rows == [{"wg_min": 128, "wg_size": 128, "lds": 32768, "occupancy": 1}] * 2
+    written(launch, '{"shared": 327')
+    with pytest.raises(ValueError, match=r"k\.json beside it is cut off"):
+        occsweep.inspect(tmp_path)
     launch.unlink()
-    with pytest.raises(ValueError, match="give --dynamic-lds"):
+    with pytest.warns(UserWarning, match="is not counted"):
         occsweep.inspect(text)
     assert occsweep.inspect(text, dynamic_lds=5)["lds"].to_pylist() == [5, 5]
 

@@ -154,3 +154,13 @@ def test_a_vast_space_streams():
     first = next(occsweep.prune_space("gfx942", axes, chunk_rows=10))
     assert first["e"].to_pylist() == [0, 1, 2, 3, 4]
     assert list(occsweep.prune_space("gfx942", {"lds": [], "a": [1]})) == []
+
+
+def test_nan_is_unknown():
+    values = [float("nan"), 70000.0, 8.0]
+    for column in (values, np.array(values)):
+        for lds in ("x", lambda c: np.where(c["x"] < 100, 0, 70000)):
+            assert occsweep.prune("gfx942", {"x": column, "row": [0, 1, 2]}, lds=lds)["row"] == [
+                0,
+                2,
+            ]

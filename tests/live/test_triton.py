@@ -14,6 +14,7 @@ import triton.language as tl
 
 import occsweep
 from occsweep.tuners.triton import early_config_prune, shortlist
+from pages import run_page
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
@@ -110,7 +111,7 @@ def test_real_kernels(target, cache):
     assert too_high
 
     alone = shutil.copy(found[0]["file"], cache / "alone")
-    with pytest.raises(ValueError, match="--dynamic-lds"):
+    with pytest.warns(UserWarning, match="--dynamic-lds"):
         occsweep.inspect(alone)
 
 
@@ -134,8 +135,6 @@ def test_wrapped_kernels_and_failures():
         shortlist("gfx942", fill, {"out": "*i32"})
 
 
-def test_the_example(capsys):
-    example.main()
-    counts = re.findall(r"(?m)^\d+ .*", capsys.readouterr().out)
-    assert len(counts) == 3
-    assert "\n".join(counts) in (ROOT / "docs" / "pruning.md").read_text()
+def test_the_examples_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page(ROOT / "docs" / "pruning.md", live=True) == 4

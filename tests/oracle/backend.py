@@ -127,7 +127,7 @@ class Llvm:
 
 
 class Subtarget:
-    """A processor with its features, e.g. Subtarget(Llvm(23), "gfx1100", "+wavefrontsize64,+cumode")."""
+    """A processor with its features, e.g. Subtarget(Llvm(23), "gfx1100", "+cumode")."""
 
     def __init__(
         self,
@@ -171,7 +171,7 @@ class Subtarget:
         )
 
     def isa(self, name: str, *args: int) -> int:
-        """Call AMDGPU::IsaInfo::<name>(subtarget, *args), e.g. isa("getMinNumVGPRs", waves, block)."""
+        """Call AMDGPU::IsaInfo::<name>(subtarget, *args), such as getMinNumVGPRs."""
         at = self.llvm.address(f"AMDGPU::IsaInfo::{name}(llvm::MCSubtargetInfo")
         return C.CFUNCTYPE(U, P, *[U] * len(args))(at)(self.gcn, *args)
 
@@ -184,16 +184,10 @@ class Subtarget:
         answer = C.CFUNCTYPE(Range, P, Range, U, P)(at)(self.amdgpu, Range(*wg_size), lds, kernel)
         return answer.lo, answer.hi
 
-    def max_lds(self, waves: int, wg_size: int) -> int:
-        """The backend's own LDS budget for an occupancy (getMaxLocalMemSizeWithWaveCount)."""
-        kernel = self.llvm.kernel(amdgpu_flat_work_group_size=f"{wg_size},{wg_size}")
-        at = self.llvm.address("AMDGPUSubtarget::getMaxLocalMemSizeWithWaveCount(")
-        return C.CFUNCTYPE(U, P, U, P)(at)(self.amdgpu, waves, kernel)
-
     def evaluate(
         self, wg_min=1, wg_max=1024, vgprs=-1, sgprs=-1, lds=0, hints: bool = True
     ) -> dict[str, np.ndarray]:
-        """What llvm-calc-occupancy reports, for broadcast arrays. -1 is "unspecified" or "no hint"."""
+        """What llvm-calc-occupancy reports, for broadcast arrays. -1 is null."""
         given = np.broadcast_arrays(wg_min, wg_max, vgprs, sgprs, lds)
         inputs = [np.ascontiguousarray(a, np.int32) for a in given]
         outputs = [np.empty(inputs[0].shape, np.int32) for _ in OUTPUTS]

@@ -18,13 +18,15 @@ class Input(NamedTuple):
     checked: bool
 
 
+def plain(value: Any) -> Any:
+    """An Arrow or NumPy scalar as a Python value; anything else as it is."""
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    return value.tolist() if getattr(value, "ndim", None) == 0 else value
+
+
 def prepare(column: str, values: Any) -> Input:
-    if isinstance(values, Input):
-        return values
-    if isinstance(values, pa.Scalar):
-        values = values.as_py()
-    elif getattr(values, "ndim", None) == 0:
-        values = values.tolist()
+    values = plain(values)
     if values is None:
         return Input(NONE, True)
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
             f" here: {', '.join(varying) or '--value without an axis'}"
         )
     for key in inputs.keys() - set(varying):
-        inputs[key] = min(axes.pieces(key, inputs[key], chip)[0][0] for chip in chosen)
+        inputs[key] = min(axes.Axis(key, inputs[key]).on(chip)[0] for chip in chosen)
     inputs |= {"policy": args.policy} if args.policy else {}
     if varying:
         x = args.x or others.pop(0)

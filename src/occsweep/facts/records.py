@@ -137,6 +137,20 @@ class Target(Facts):
         """The compiler's and the hardware's facts: targets of equal shape give equal results."""
         return Facts(**values_of(self)), self.hardware
 
+    def limit(self, column: str) -> int:
+        """The most of an input with which a kernel can launch: what `max` means in an axis."""
+        hardware = self.hardware
+        return {
+            "wg_size": MAX_WG_SIZE,
+            "wg_min": MAX_WG_SIZE,
+            "vgprs": hardware.vgpr_addressable,
+            "agprs": 0 if hardware.agprs == "none" else MAX_REGISTER_CLASS,
+            "sgprs": hardware.max_sgprs,
+            "lds": hardware.lds_per_workgroup,
+            "waves_per_eu_min": hardware.max_waves,
+            "waves_per_eu_max": hardware.max_waves,
+        }[column]
+
     def __hash__(self) -> int:
         # Every scalar call hashes its target, and a string caches its hash.
         return hash(self.name)

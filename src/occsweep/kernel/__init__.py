@@ -8,9 +8,9 @@ from occsweep.kernel.core import Kernel, Occupancy, set_simd, simd
 __all__ = ["Kernel", "Occupancy", "kernel_for", "kernel_for_shape", "set_simd", "simd"]
 
 # A kernel holds a table of 0.1 to 9 MB, so a search over what-if targets must not keep them all.
-kernel_for_shape = lru_cache(maxsize=64)(Kernel)
+kernel_for_shape = lru_cache(maxsize=96)(Kernel)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def kernel_for(target: facts.TargetLike, llvm: int | None = None) -> Kernel:
     return kernel_for_shape(*facts.target(target, llvm=llvm).shape)

@@ -61,17 +61,12 @@ def budget(
         result = kernel.one(wg_size, None, vgprs, None, sgprs, lds, None, None, False)
         return result.resident_occupancy < wanted
 
-    def most(resource: str, limit: int) -> int:
-        return bisect_left(range(limit + 1), True, key=lambda x: falls_short(**{resource: x})) - 1
+    def most(resource: str) -> int:
+        amounts = range(chip.limit(resource) + 1)
+        return bisect_left(amounts, True, key=lambda x: falls_short(**{resource: x})) - 1
 
-    if falls_short():
-        return None
     # Residency is the least of what each resource allows, so each can be searched alone.
-    return Budget(
-        vgprs=most("vgprs", chip.hardware.vgpr_addressable),
-        sgprs=most("sgprs", chip.hardware.max_sgprs),
-        lds=most("lds", chip.hardware.lds_per_workgroup),
-    )
+    return None if falls_short() else Budget(most("vgprs"), most("sgprs"), most("lds"))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from occsweep.arrow.bulk import evaluate
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
-from occsweep.sweeps.axes import limit
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")
 VALUES = ("occupancy", "workgroups", "resident_occupancy")
@@ -31,7 +30,7 @@ def on_grid(target: Target, axes: Mapping[str, Sequence[int]], columns: Sequence
 
 
 def boxes(target: Target) -> pa.Table:
-    ends = {axis: step_ends(target, axis, limit(target, axis)) for axis in AXES}
+    ends = {axis: step_ends(target, axis, target.limit(axis)) for axis in AXES}
     values = on_grid(target, ends, VALUES)
     cells = np.nonzero(values["workgroups"])
     found: Columns = {}

@@ -10,7 +10,6 @@ from occsweep.arrow.files import PathLike
 from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target, Targets, select
 from occsweep.kernel.single import occupancy
 from occsweep.pictures import canvas
-from occsweep.sweeps.axes import limit
 
 _PANELS = ("wg_size", "vgprs", "sgprs", "lds")
 _COMPILER: dict[str, Any] = {"color": "#e08a1e", "linewidth": 3.6, "alpha": 0.75}
@@ -49,7 +48,7 @@ def plot_kernel(
 
 
 def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> None:
-    top = limit(chip, column)
+    top = chip.limit(column)
     if column == "vgprs" and inputs.get("agprs"):
         top = min(top, MAX_REGISTER_CLASS)
     own = inputs.get(column)

@@ -77,9 +77,9 @@ def plot_heatmap(
 
 def _axis(column: str, given: Any, chosen: Sequence[Target]) -> axes.Values:
     # All panels share the axis, so `max` is the highest of the targets' limits.
-    widest = max(chosen, key=lambda chip: axes.limit(chip, column))
+    widest = max(chosen, key=lambda chip: chip.limit(column))
     given = _FULL_AXES.get(column, "0:max") if given is None else given
-    return axes.union(column, axes.pieces(column, given, widest))
+    return axes.Axis(column, given).on(widest)
 
 
 def _figures(chip: Target, cells: dict[str, NDArray[Any]], held: dict[str, Any], value: str) -> Any:

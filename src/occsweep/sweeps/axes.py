@@ -1,13 +1,15 @@
 """One axis: from what a user writes to its distinct values in ascending order."""
 
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.facts import MAX_REGISTER_CLASS, MAX_WG_SIZE, Target
+from occsweep.arrow.inputs import plain
+from occsweep.facts import Target
 from occsweep.kernel.values import check_value
 from occsweep.text import parse_size
 
@@ -18,61 +20,76 @@ Values = range | NDArray[np.int32]
 _MAX = re.compile(r"\s*max\s*(?:/\s*([1-9][0-9]{0,9})\s*)?", re.IGNORECASE)
 
 
-def limit(target: Target, column: str) -> int:
-    """What `max` means: the most of an input with which a kernel still launches."""
-    hardware = target.hardware
-    return {
-        "wg_size": MAX_WG_SIZE,
-        "wg_min": MAX_WG_SIZE,
-        "vgprs": hardware.vgpr_addressable,
-        "agprs": 0 if hardware.agprs == "none" else MAX_REGISTER_CLASS,
-        "sgprs": hardware.max_sgprs,
-        "lds": hardware.lds_per_workgroup,
-    }.get(column, hardware.max_waves)
+class Axis:
+    """An input's values as given: numbers, ranges and text, in which `max` depends on the target."""
 
+    def __init__(self, column: str, given: Any) -> None:
+        self.column = column
+        self._texts: list[str] = []
+        self._ranges: list[range] = []
+        self._resolved: dict[int | None, Values] = {}
+        is_one = isinstance(given, str | bytes | range | Mapping) or not isinstance(given, Iterable)
+        is_one = is_one or getattr(given, "ndim", None) == 0
+        items = [given] if is_one else list(islice(given, MAX_LISTED + 1))
+        if len(items) > MAX_LISTED:
+            raise too_long(column)
+        numbers = set()
+        for row, item in enumerate(items):
+            if isinstance(item, str):
+                self._texts += [text for text in item.split(",") if text.strip()]
+            elif isinstance(item, range):
+                self._ranges += [item if item.step > 0 else item[::-1]] if item else []
+            else:
+                numbers.add(check_value(column, plain(item), None if is_one else row))
+        if not (numbers or self._texts or self._ranges):
+            raise ValueError(f"{column}: the axis is empty")
+        self._numbers = np.fromiter(numbers, np.int32)
+        self._has_max = any("max" in text.lower() for text in self._texts)
 
-def pieces(column: str, axis: Any, target: Target) -> list[range]:
-    """The checked, ascending ranges of which `axis` is the union."""
-    is_listed = isinstance(axis, Sized) and not isinstance(axis, str | range)
-    if is_listed and getattr(axis, "ndim", 1) and len(axis) > MAX_LISTED:
-        raise too_long(column)
-    for method in ("to_pylist", "tolist", "to_list"):
-        if hasattr(axis, method):
-            axis = getattr(axis, method)()
-    single = isinstance(axis, str | bytes | range | Mapping) or not isinstance(axis, Iterable)
-    found = []
-    for row, item in enumerate([axis] if single else axis):
-        if isinstance(item, str):
-            found += [_parse(column, text, target) for text in item.split(",") if text.strip()]
-        elif isinstance(item, range):
-            found += [item if item.step > 0 else item[::-1]] if item else []
-        else:
-            value = check_value(column, item, None if single else row)
-            found.append(range(value, value + 1))
-    if not found:
-        raise ValueError(f"{column}: the axis is empty")
-    for piece in found:
-        check_value(column, piece[0])
-        check_value(column, piece[-1])
-    return found
+    def fewest(self, target: Target) -> int:
+        """A lower bound on its length, found without building it."""
+        return max(map(len, [self._numbers, *self._pieces(target)]))
 
+    def on(self, target: Target) -> Values:
+        key = target.limit(self.column) if self._has_max else None
+        if key not in self._resolved:
+            self._resolved[key] = self._union(self._pieces(target))
+        return self._resolved[key]
 
-def _parse(column: str, text: str, target: Target) -> range:
-    def number(word: str) -> int:
-        if match := _MAX.fullmatch(word):
-            return -(-limit(target, column) // int(match[1] or 1))
-        return parse_size(word, column)
+    def _pieces(self, target: Target) -> list[range]:
+        pieces = [*self._ranges, *(self._parse(text, target) for text in self._texts)]
+        for piece in pieces:
+            check_value(self.column, piece[0])
+            check_value(self.column, piece[-1])
+        return pieces
 
-    numbers = [number(word) for word in text.split(":")]
-    if len(numbers) > 3:
-        raise ValueError(f"{column}: {text!r} is not a value or FROM:TO[:STEP]")
-    first, last, step = (*numbers, 1)[:3] if len(numbers) > 1 else (numbers[0], numbers[0], 1)
-    if first > last:
-        where = f" on {target} (max is {limit(target, column)})" if "max" in text.lower() else ""
-        raise ValueError(f"{column}: the range {text!r} is reversed{where}")
-    if step == 0 and first < last:
-        raise ValueError(f"{column}: the step of {text!r} is 0")
-    return range(first, last + 1, step or 1)
+    def _parse(self, text: str, target: Target) -> range:
+        column, limit = self.column, target.limit(self.column)
+
+        def number(word: str) -> int:
+            match = _MAX.fullmatch(word)
+            return -(-limit // int(match[1] or 1)) if match else parse_size(word, column)
+
+        numbers = [number(word) for word in text.split(":")]
+        if len(numbers) > 3:
+            raise ValueError(f"{column}: {text!r} is not a value or FROM:TO[:STEP]")
+        first, last, step = (*numbers, 1)[:3] if len(numbers) > 1 else (numbers[0], numbers[0], 1)
+        if first > last:
+            where = f" on {target} (max is {limit})" if "max" in text.lower() else ""
+            raise ValueError(f"{column}: the range {text!r} is reversed{where}")
+        if step == 0 and first < last:
+            raise ValueError(f"{column}: the step of {text!r} is 0")
+        return range(first, last + 1, step or 1)
+
+    def _union(self, pieces: list[range]) -> Values:
+        if len(pieces) == 1 and not len(self._numbers):
+            return pieces[0]
+        if len(self._numbers) + sum(map(len, pieces)) > MAX_LISTED:
+            raise too_long(self.column)
+        listed = [take(piece, np.arange(len(piece))) for piece in pieces]
+        values = np.unique(np.concatenate([self._numbers, *listed]))
+        steps = np.unique(np.diff(values)).tolist()
+        return range(int(values[0]), int(values[-1]) + 1, *steps) if len(steps) <= 1 else values
 
 
 def too_long(column: str) -> ValueError:
@@ -80,14 +97,6 @@ def too_long(column: str) -> ValueError:
         f"{column}: this axis may hold at most {MAX_LISTED:,} values; only a single range,"
         " not paired with wg_min, may be longer"
     )
-
-
-def union(column: str, ranges: list[range]) -> Values:
-    if len(ranges) == 1:
-        return ranges[0]
-    if sum(map(len, ranges)) > MAX_LISTED:
-        raise too_long(column)
-    return np.array(sorted(set().union(*ranges)), np.int32)
 
 
 def take(values: Values, indices: NDArray[np.int64]) -> NDArray[np.int32]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from occsweep.arrow.product import Lookup, product_slice
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel.values import reversed_range
 from occsweep.sweeps import axes
-from occsweep.sweeps.axes import Values
+from occsweep.sweeps.axes import Axis, Values
 
 # Slowest first. Of all orders, those with LDS or SGPRs fastest encode quickest and smallest.
 ORDER = (
@@ -34,14 +33,14 @@ STANDARD = {
 }
 
 
-def fewest_rows(given: Mapping[str, Any], target: Target) -> int:
+def fewest_rows(given: Mapping[str, Axis], target: Target) -> int:
     """A lower bound on the rows of the grid, found without building an axis."""
     paired = {"wg_size", "wg_min"} if "wg_min" in given and "wg_size" in given else set()
-    return prod(max(map(len, axes.pieces(k, given[k], target))) for k in given if k not in paired)
+    return prod(axis.fewest(target) for key, axis in given.items() if key not in paired)
 
 
-def grid_for(given: Mapping[str, Any], target: Target) -> "Grid":
-    return Grid({k: axes.union(k, axes.pieces(k, given[k], target)) for k in ORDER if k in given})
+def grid_for(given: Mapping[str, Axis], target: Target) -> "Grid":
+    return Grid({key: given[key].on(target) for key in ORDER if key in given})
 
 
 class Grid:

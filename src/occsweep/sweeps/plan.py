@@ -70,17 +70,14 @@ class Plan:
         min_occupancy: int,
         max_rows: int,
     ) -> None:
+        parsed = {key: axes.Axis(key, axis) for key, axis in given.items()}
         groups = by_shape(targets)
-        _check_size(sum(fewest_rows(given, g[0]) * len(g) for g in groups), max_rows, "at least ")
-        self.groups = [
-            (
-                Recipe(
-                    g[0].shape, g[0].llvm, grid_for(given, g[0]), columns, policy, min_occupancy
-                ),
-                g,
-            )
-            for g in groups
-        ]
+        _check_size(sum(fewest_rows(parsed, g[0]) * len(g) for g in groups), max_rows, "at least ")
+
+        def recipe_for(t: Target) -> Recipe:
+            return Recipe(t.shape, t.llvm, grid_for(parsed, t), columns, policy, min_occupancy)
+
+        self.groups = [(recipe_for(group[0]), group) for group in groups]
         self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
         _check_size(self.rows, max_rows, "")
         self._described = [recipe.describe() for recipe, _ in self.groups]

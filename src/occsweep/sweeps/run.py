@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,12 +67,7 @@ def sweep(
     """
     started = time.perf_counter()
     values = wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-    # Each shape reads the axes anew, which would exhaust a generator.
-    axes = {
-        key: list(axis) if isinstance(axis, Iterator) else axis
-        for key, axis in zip(INPUTS, values, strict=True)
-        if axis is not None
-    }
+    axes = {key: axis for key, axis in zip(INPUTS, values, strict=True) if axis is not None}
     is_relaxed(policy)
     threads = thread_count(threads)
     if summary == (out is not None):

@@ -69,7 +69,7 @@ def on_dask(parts: Sequence[Part], folder: Folder, advance: Advance, client: Any
     try:
         for future in distributed.as_completed(futures, loop=client.loop):
             advance(future.result())
-    except distributed.KilledWorker as error:
+    except (distributed.KilledWorker, CancelledError) as error:
         raise OSError(f"Dask gave up on a part: {error}") from error
     finally:
         client.cancel(futures)

@@ -50,7 +50,7 @@ class Columns(Mapping[str, NDArray[Any]]):
         if name not in self._names:
             raise KeyError(f"no column {name!r}; there are {', '.join(map(str, self._names))}")
         if name not in self._arrays:
-            self._arrays[name] = for_functions(self._fetch(name))
+            self._arrays[name] = _for_functions(_nan_as_null(self._fetch(name)))
         self._touched.add(name)
         return self._arrays[name][0]
 
@@ -61,7 +61,7 @@ class Columns(Mapping[str, NDArray[Any]]):
                 raise ValueError(
                     f"{key}: no column {spec!r}; there are {', '.join(map(str, self))}"
                 )
-            spec = self._fetch(spec)
+            spec = _nan_as_null(self._fetch(spec))
         elif callable(spec):
             spec = self._call(spec)
         prepared = prepare(key, spec)
@@ -86,7 +86,16 @@ class Columns(Mapping[str, NDArray[Any]]):
         return np.ma.array(values, mask=np.any(unknown, axis=0)) if unknown else values
 
 
-def for_functions(column: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+def _nan_as_null(column: Any) -> Any:
+    """Among candidates, NaN is the usual way to say "not known"."""
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f" and np.isnan(column).any():
+        return np.ma.masked_where(np.isnan(column), column)
+    if isinstance(column, list | tuple):
+        return [None if value != value else value for value in column]
+    return column
+
+
+def _for_functions(column: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """A column's values, 64 bits wide so that products do not wrap, and where it is null."""
     nulls = None
     if not isinstance(column, np.ndarray) or column.dtype == object or np.ma.isMaskedArray(column):

@@ -104,10 +104,10 @@ class _Reader:
                 problems.append(error if named else ValueError(printable(f"{shown}: {message}")))
 
         try:
-            launch = cache(lambda is_triton: triton_cache.launch_of(Path(path), is_triton))
+            launch = cache(lambda: triton_cache.launch_of(Path(path)))
             for found in files.read_file(path, self.target, report):
                 try:
-                    found = self._launched(found, launch(found.from_triton), shown)
+                    found = self._launched(found, launch(), shown)
                     yield row_for(found, self._target_of(found), self.columns) | {"file": shown}
                 except ValueError as error:
                     report(error)
@@ -129,10 +129,11 @@ class _Reader:
         size = self.wg_size or size
         extra = extra if self.dynamic_lds is None else self.dynamic_lds
         if extra is None and found.from_triton:
-            raise ValueError(
-                f"Triton keeps the LDS of {found.kernel} in {found.kernel}.json, which is not"
-                " beside this file; put it there, or give --dynamic-lds"
+            message = (
+                f"{file}: the LDS of {found.kernel} is not counted, so its occupancy may be lower:"
+                " keep Triton's .json beside the file, or give --dynamic-lds"
             )
+            warnings.warn(printable(message), stacklevel=1)
         if size is None:
             return replace(found, lds=found.lds + extra) if extra else found
         if found.wg_min and found.wg_size and not found.wg_min <= size <= found.wg_size:

@@ -15,7 +15,7 @@ class Launch(NamedTuple):
     dynamic_lds: int
 
 
-def launch_of(path: Path, is_triton: bool) -> Launch | None:
+def launch_of(path: Path) -> Launch | None:
     """The launch that the JSON beside a kernel states. All of Triton's LDS is dynamic."""
     record = path.with_suffix(".json")
     if not record.is_file() or record.stat().st_size > _MAX_JSON:
@@ -23,7 +23,7 @@ def launch_of(path: Path, is_triton: bool) -> Launch | None:
     try:
         fields = json.loads(record.read_bytes())
     except (ValueError, RecursionError) as error:
-        if is_triton:
+        if path.suffix in _CODE:
             raise ValueError(f"{record.name} beside it is cut off or corrupt: {error}") from None
         return None
     if not isinstance(fields, dict) or not {"shared", "num_warps"} <= fields.keys():

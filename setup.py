@@ -12,8 +12,8 @@ extension = Extension(
     [f"{KERNEL}/core.pyx"],
     include_dirs=[KERNEL],
     depends=glob(f"{KERNEL}/*.h") + glob(f"{KERNEL}/*.pxi"),
-    # The loops vectorise only at -O3, and only if a division may run on a row that will not
-    # use it. Never add -ffast-math: the quotients must be exact.
-    extra_compile_args=["-O3", "-fno-trapping-math"],
+    # The loops vectorise only at -O3, and their floats are all finite whole numbers or quotients
+    # of them. Never add -ffast-math: its approximate divisions would change results.
+    extra_compile_args=["-O3", "-fno-trapping-math", "-ffinite-math-only", "-fno-signed-zeros"],
 )
 setup(ext_modules=cythonize([extension], build_dir="build"))

@@ -22,6 +22,7 @@ __all__ = ["Kernel", "Occupancy", "set_simd", "simd"]
 
 cdef extern from "dispatch.h" nogil:
     bint occ_has_avx2()
+    void occ_prefetch(const char* start, int size)
     void occ_stream(char* to, const int* values, int count, bint x86)
     void occ_stream_end()
     int imin(int a, int b)

@@ -35,6 +35,12 @@ static inline int imax(int a, int b) { return a > b ? a : b; }
 static inline float fmax_plain(float a, float b) { return a > b ? a : b; }
 static inline int pick(int condition, int yes, int no) { return no ^ ((yes ^ no) & -!!condition); }
 
+static inline void occ_prefetch(const char *start, int size) {
+#if defined(__GNUC__)
+    for (int line = 0; line < size; line += 64) __builtin_prefetch(start + line);
+#endif
+}
+
 /* The rest take `x86` as false on the portable path, so that tests run what other processors do. */
 
 /* A copy that bypasses the cache, and so need not first read the memory that it overwrites. */

@@ -90,7 +90,7 @@ cdef inline bint load(const Job* job, int column, Py_ssize_t at, Rows* r, Block*
 cdef inline bint any_too_low(const Job* job, const Rows* r) noexcept nogil:
     cdef int column, i, lowest
     for column in range(INPUT_COUNT):
-        if not job.inputs[column].checked:
+        if job.inputs[column].data and not job.inputs[column].checked:
             lowest = 1
             for i in range(r.count):
                 lowest = imin(lowest, r.given[column][i])
@@ -132,39 +132,54 @@ cdef inline bint is_plain(const Job* job) noexcept nogil:
     )
 
 
+cdef inline bint run_plain(const Job* job, Py_ssize_t at, const Rows* r) noexcept nogil:
+    cdef const Facts* f = &job.model.compiler
+    cdef int* out = <int*>job.outputs[<int>OCCUPANCY].data + at
+    # Two calls, so that each is compiled without the condition in its loop.
+    if f.sgpr_file:
+        return occupancy_alone(f, r, out, True) and any_too_low(job, r)
+    return occupancy_alone(f, r, out, False) and any_too_low(job, r)
+
+
+cdef inline bint run_block(
+    const Job* job, Py_ssize_t at, Rows* r, Block* b, bint x86
+) noexcept nogil:
+    cdef const Input* source
+    cdef int column
+    if any_too_low(job, r) or compute(job, r, b):
+        return True
+    # The stages leave memory idle, so fetch the next block while this one is stored.
+    for column in range(INPUT_COUNT):
+        source = &job.inputs[column]
+        if source.data and at + 2 * BLOCK <= job.stop:
+            occ_prefetch(source.data + (at + BLOCK) * source.width, BLOCK * source.width)
+    for column in range(OUTPUT_COUNT):
+        if job.outputs[column].data:
+            store(job, column, at, b.out[column], r.count, x86)
+    return False
+
+
 cdef inline bint run(const Job* job, bint x86) noexcept nogil:
     """Returns whether an input was bad, in which case the outputs are incomplete."""
-    cdef const Facts* f = &job.model.compiler
     cdef Block b
     cdef Rows r
     cdef int column, i
-    cdef int* out
     cdef bint plain = is_plain(job)
-    cdef bint suspect
+    cdef bint in_place = plain  # whether no input passes through the block
     cdef Py_ssize_t at = job.start
     for column in range(INPUT_COUNT):
         r.given[column] = b.copies[column]
         for i in range(BLOCK):
             b.copies[column][i] = job.inputs[column].constant
+        if column in (WG_SIZE, VGPRS, SGPRS, LDS) and job.inputs[column].width != 4:
+            in_place = False
     while at < job.stop:
-        r.count = min(job.stop - at, BLOCK)
+        r.count = min(job.stop - at, STREAMING_ROWS if in_place else BLOCK)
         for column in range(INPUT_COUNT):
             if job.inputs[column].data and load(job, column, at, &r, &b):
                 return True
-        if plain:
-            out = <int*>job.outputs[<int>OCCUPANCY].data + at
-            if f.sgpr_file:
-                suspect = occupancy_alone(f, &r, out, True)
-            else:
-                suspect = occupancy_alone(f, &r, out, False)
-            if suspect and any_too_low(job, &r):
-                return True
-        else:
-            if any_too_low(job, &r) or compute(job, &r, &b):
-                return True
-            for column in range(OUTPUT_COUNT):
-                if job.outputs[column].data:
-                    store(job, column, at, b.out[column], r.count, x86)
-        at += BLOCK
+        if run_plain(job, at, &r) if plain else run_block(job, at, &r, &b, x86):
+            return True
+        at += r.count
     occ_stream_end()
     return False

@@ -49,25 +49,27 @@ def bulk(llvm: Subtarget, alone: bool) -> None:
     sink = source.copy()
     del table
 
-    slow = best_times(4, single=theirs, ranged=lambda: theirs(ranged["wg_min"]))
-    names = {
+    def in_fresh_memory() -> None:
+        pa.default_memory_pool().release_unused()
+        ours()
+
+    jobs = {
         "evaluate, one thread": ours,
         "  on two threads": lambda: ours(threads=2),
         "  with int64 inputs": lambda: ours(wide),
         "  on the portable path": lambda: _on_portable_path(ours),
         "  with ranges (against LLVM with ranges)": lambda: ours(ranged),
+        "  into memory fresh from the system": in_fresh_memory,
         "vectorised NumPy": lambda: in_pieces(in_numpy, rows),
         "limit: a memory copy of the same bytes": lambda: np.copyto(sink, source),
     }
-    fast = best_times(15, **names)
-    baseline = min(slow["single"], best_times(4, single=theirs)["single"])
+    times = best_times(10, single=theirs, ranged=lambda: theirs(ranged["wg_min"]), **jobs)
     heading(f"{'occupancy alone' if alone else 'Default columns'}, 4 M random int32 rows on gfx942")
-    rate(f"the LLVM loop {'without' if alone else 'with'} hints", ROWS, baseline)
-    for name, seconds in fast.items():
-        note = ("must reach 60x, aim 150x" if alone else "must reach 25x, aim 50x") * (
-            names[name] is ours
-        )
-        rate(name, ROWS, seconds, slow["ranged"] if "ranges" in name else baseline, note)
+    rate(f"the LLVM loop {'without' if alone else 'with'} hints", ROWS, times["single"])
+    goal = "must reach 60x, aim 150x" if alone else "must reach 25x, aim 50x"
+    for name, job in jobs.items():
+        baseline = times["ranged" if "ranges" in name else "single"]
+        rate(name, ROWS, times[name], baseline, goal if job is ours else "")
 
 
 def scalar() -> None:
@@ -115,7 +117,7 @@ def pruning() -> None:
         )
         counts.add(sum(map(len, chunks)))
 
-    baseline, seconds = best_times(2, loop=loop)["loop"], best_times(9, ours=ours)["ours"]
+    baseline, seconds = best_times(2, loop=loop, ours=ours).values()
     (kept,) = counts
     heading(f"Pruning {points:,} points, of which {kept:,} survive")
     rate("a Python loop over occupancy()", points, baseline)

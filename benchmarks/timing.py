@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 
 def best_times(rounds: int, **jobs: Callable[[], object]) -> dict[str, float]:
-    """Each job's best time. The jobs take turns, so a busy spell hits them all alike."""
+    """Each job's best time. Jobs take turns, so that a busy spell hits them all alike, and run
+    twice a turn, so that each also runs with its memory already mapped."""
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
         for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            best[name] = min(best[name], time.perf_counter() - start)
+            for _ in range(2):
+                start = time.perf_counter()
+                job()
+                best[name] = min(best[name], time.perf_counter() - start)
     return best
 
 

@@ -99,6 +99,10 @@ cdef inline bint any_too_low(const Job* job, const Rows* r) noexcept nogil:
     return False
 
 
+cdef inline bint is_streaming(const Job* job) noexcept nogil:
+    return job.stop - job.start >= STREAMING_ROWS
+
+
 cdef inline void store(
     const Job* job, int column, Py_ssize_t at, const int* values, int count, bint x86
 ) noexcept nogil:
@@ -106,7 +110,7 @@ cdef inline void store(
     cdef int8_t* bytes
     cdef int i
     if to.width == 4:
-        occ_stream(to.data + 4 * at, values, count, x86 and job.stop - job.start >= STREAMING_ROWS)
+        occ_stream(to.data + 4 * at, values, count, x86 and is_streaming(job))
     elif to.width == 1:
         bytes = <int8_t*>to.data + at
         for i in range(count):
@@ -146,9 +150,12 @@ cdef inline bint run_block(
 ) noexcept nogil:
     cdef const Input* source
     cdef int column
+    # The stages leave memory idle, so fetch around them what the stores and next loads need.
+    for column in range(OUTPUT_COUNT):
+        if job.outputs[column].width == 4 and not is_streaming(job):
+            occ_prefetch(job.outputs[column].data + 4 * at, 4 * r.count)
     if any_too_low(job, r) or compute(job, r, b):
         return True
-    # The stages leave memory idle, so fetch the next block while this one is stored.
     for column in range(INPUT_COUNT):
         source = &job.inputs[column]
         if source.data and at + 2 * BLOCK <= job.stop:

@@ -21,7 +21,7 @@ _MAX = re.compile(r"\s*max\s*(?:/\s*([1-9][0-9]{0,9})\s*)?", re.IGNORECASE)
 
 
 class Axis:
-    """An input's values as given: numbers, ranges and text, in which `max` depends on the target."""
+    """An input's values as given: numbers, ranges and text, where `max` depends on the target."""
 
     def __init__(self, column: str, given: Any) -> None:
         self.column = column
@@ -48,7 +48,7 @@ class Axis:
 
     def fewest(self, target: Target) -> int:
         """A lower bound on its length, found without building it."""
-        return max(map(len, [self._numbers, *self._pieces(target)]))
+        return max([len(self._numbers), *map(len, self._pieces(target))])
 
     def on(self, target: Target) -> Values:
         key = target.limit(self.column) if self._has_max else None

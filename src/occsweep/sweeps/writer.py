@@ -14,7 +14,7 @@ from occsweep.kernel.columns import LABELS, is_relaxed
 from occsweep.sweeps.folder import METADATA_KEY, draft_of
 from occsweep.sweeps.plan import Part, Recipe
 
-# About 8 MB of columns, which stay in the cache. Half or twice as many rows are slower.
+# About 8 MB of columns, which stay in the cache. Half or twice as many rows are no faster.
 ROW_GROUP = 1 << 17
 
 

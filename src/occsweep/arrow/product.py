@@ -1,4 +1,4 @@
-"""Slices of a Cartesian product, without building the whole."""
+"""A Cartesian product in chunks, without building the whole."""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+# Turns positions on an axis into values, along the last dimension of its result.
 Lookup = Callable[[NDArray[np.int64]], NDArray[Any]]
-# Row numbers, and the ends of the runs around them, must fit in int64.
-MAX_POINTS = 2**61
+# Row numbers must fit in int64.
+MAX_POINTS = 2**62
 
 
 def pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -18,27 +19,43 @@ def pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.frombuffer(pa.allocate_buffer(prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
-def product_slice(
-    lookups: Sequence[Lookup], lengths: Sequence[int], start: int, stop: int
-) -> Iterator[NDArray[Any]]:
-    """Rows `start` to `stop` of each axis; the last axis varies fastest.
+def product_chunks(
+    lookups: Sequence[Lookup], lengths: Sequence[int], starts: range
+) -> Iterator[tuple[NDArray[Any], ...]]:
+    """Each axis's values for the chunks of rows that `starts` marks. The last varies fastest.
 
-    A lookup turns positions on its axis into values, along the last dimension of its result.
+    Chunks may share memory, and must not be written to.
     """
-    for index, lookup in enumerate(lookups):
-        yield product_column(lookup, lengths[index], prod(lengths[index + 1 :]), start, stop)
+    strides = (prod(lengths[index + 1 :]) for index in range(len(lengths)))
+    axes = zip(lookups, lengths, strides, strict=True)
+    return zip(*(_chunks(*axis, starts) for axis in axes), strict=True)
 
 
-def product_column(lookup: Lookup, length: int, stride: int, start: int, stop: int) -> NDArray[Any]:
-    """Those rows of one axis, which has `length` values and holds each for `stride` rows."""
-    rows, period = stop - start, length * stride
+def _chunks(lookup: Lookup, length: int, stride: int, starts: range) -> Iterator[NDArray[Any]]:
+    period = length * stride
+    # A fast axis is built once, long enough to hold a chunk at any phase.
+    once = None
+    if len(starts) > 2 and period <= 2 * starts.step:
+        once = _column(lookup, length, stride, 0, period + starts.step)
+    for start in starts:
+        rows = min(starts.step, starts.stop - start)
+        if once is None:
+            yield _column(lookup, length, stride, start, rows)
+        else:
+            yield once[..., start % period :][..., :rows]
+
+
+def _column(lookup: Lookup, length: int, stride: int, start: int, rows: int) -> NDArray[Any]:
+    """Rows of an axis that has `length` values and holds each for `stride` rows."""
+    period = length * stride
     if period < rows:
         offset = start % period
-        values = product_column(lookup, length, stride, 0, period)[..., None, :]
+        values = _column(lookup, length, stride, 0, period)[..., None, :]
         shape = -(-(offset + rows) // period), period
     else:
-        values = lookup(np.arange(start // stride, (stop - 1) // stride + 1) % length)[..., None]
-        shape = values.shape[-2], min(stride, rows)
+        runs = np.arange(start // stride, (start + rows - 1) // stride + 1)
+        values = lookup(runs % length)[..., None]
+        shape = len(runs), min(stride, rows)
         offset = max(shape[1] - (stride - start % stride), 0)
     # Fill whole periods or runs and cut the ends off: several times quicker than numpy.repeat.
     filled = pooled((*values.shape[:-2], *shape), values.dtype)

@@ -1,13 +1,13 @@
 """The rows of one target's sweep, by number."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.arrow.product import Lookup, product_slice
+from occsweep.arrow.product import Lookup, product_chunks
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel.values import reversed_range
 from occsweep.sweeps import axes
@@ -73,10 +73,11 @@ class Grid:
         mins = axes.take(self.values["wg_min"], indices - self._first_pair[sizes])
         return np.stack([axes.take(self.values["wg_size"], sizes), mins])
 
-    def chunk(self, start: int, stop: int) -> dict[str, NDArray[np.int32]]:
+    def chunks(self, starts: range) -> Iterator[dict[str, NDArray[np.int32]]]:
+        """The inputs of the rows from each of `starts` to the next."""
         lookups: list[Lookup] = [partial(axes.take, self.values[key]) for key in self.lengths]
         if self.paired:
             lookups[0] = self._pairs
-        columns = product_slice(lookups, list(self.lengths.values()), start, stop)
-        rows = (row for column in columns for row in np.atleast_2d(column))
-        return dict(zip(self.values, rows, strict=True))
+        for columns in product_chunks(lookups, list(self.lengths.values()), starts):
+            arrays = (row for column in columns for row in np.atleast_2d(column))
+            yield dict(zip(self.values, arrays, strict=True))

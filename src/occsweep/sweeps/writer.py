@@ -14,8 +14,8 @@ from occsweep.kernel.columns import LABELS, is_relaxed
 from occsweep.sweeps.folder import METADATA_KEY, draft_of
 from occsweep.sweeps.plan import Part, Recipe
 
-# About 8 MB of columns, which stay in the cache. Half or twice as many rows are no faster.
-ROW_GROUP = 1 << 17
+# About 16 MB of columns for each thread. Smaller groups are slower and compress less well.
+ROW_GROUP = 1 << 18
 
 
 def schema_of(recipe: Recipe) -> pa.Schema:
@@ -23,13 +23,18 @@ def schema_of(recipe: Recipe) -> pa.Schema:
     return pa.schema([*swept, *output_schema(recipe.columns)])
 
 
+def _starts(start: int, stop: int) -> range:
+    """The first rows of as few groups as will do, all about equally long."""
+    groups = -(-(stop - start) // ROW_GROUP)
+    return range(start, stop, -(-(stop - start) // groups))
+
+
 def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
     """The inputs and outputs of the rows from `start` to `stop` that pass the filter."""
     kernel = kernel_for_shape(*recipe.shape)
     needed = dict.fromkeys([*recipe.columns, *["resident_occupancy"] * (recipe.min_occupancy > 0)])
     schema = schema_of(recipe)
-    for first in range(start, stop, ROW_GROUP):
-        given = recipe.grid.chunk(first, min(first + ROW_GROUP, stop))
+    for given in recipe.grid.chunks(_starts(start, stop)):
         inputs = {key: Input(values, True) for key, values in given.items()}
         table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
         swept = [from_numpy(values) for values in given.values()]
@@ -41,13 +46,13 @@ def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
 
 def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     # Measured per column (docs/benchmarks.md): zstd finds the runs in plain integers at a
-    # quarter of the cost of a dictionary. Only the slowest axis has statistics worth their cost.
+    # quarter of the cost of a dictionary. Statistics would cost 5% for each column.
     return pq.ParquetWriter(
         sink,
         schema,
         use_dictionary=[name for name in schema.names if name in LABELS],
         column_encoding={field.name: "PLAIN" for field in schema if field.name not in LABELS},
-        write_statistics=schema.names[:1],
+        write_statistics=False,
         compression="zstd",
         compression_level=1,
         write_batch_size=ROW_GROUP,
@@ -85,11 +90,11 @@ def _encode(
     schema = schema_of(part.recipe)
     with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
         writer.add_key_value_metadata({METADATA_KEY: part.metadata})
-        starts = range(part.start, part.stop, ROW_GROUP)
+        starts = _starts(part.start, part.stop)
         for start, table in zip(
             starts, row_groups(part.recipe, part.start, part.stop), strict=True
         ):
             if len(table):
                 writer.write_table(table)
             if on_rows:
-                on_rows(min(ROW_GROUP, part.stop - start) * len(part.paths))
+                on_rows(min(starts.step, part.stop - start) * len(part.paths))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.arrow.bulk import from_numpy
-from occsweep.arrow.product import MAX_POINTS, pooled, product_column
+from occsweep.arrow.product import MAX_POINTS, pooled, product_chunks
 from occsweep.facts import TargetLike
 from occsweep.kernel.values import BadValue
 from occsweep.tuners.verdict import Columns, as_arrow, best_residency, check_inputs, gather, wanted
@@ -40,12 +40,15 @@ def prune_space(
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}")
     if not axes:
         raise ValueError("the space has no axes")
-    space = _Space({name: _axis(name, values) for name, values in axes.items()})
-    if space.points > MAX_POINTS:
-        raise ValueError(f"the space has {space.points:,} points, over the limit of {MAX_POINTS:,}")
+    values = {name: _axis(name, axis) for name, axis in axes.items()}
+    points = prod(map(len, values.values()))
+    if points > MAX_POINTS:
+        raise ValueError(f"the space has {points:,} points, over the limit of {MAX_POINTS:,}")
+    starts = range(0, points, chunk_rows)
 
     def survivors() -> Iterator[pa.Table]:
-        for start, rows, columns in space.chunks(chunk_rows):
+        for start, columns in zip(starts, _chunks(values, starts), strict=True):
+            rows = min(chunk_rows, points - start)
             try:
                 given = gather(Columns(list(axes), columns.__getitem__, rows), specs)
                 kept = np.flatnonzero(best_residency(chip, given, rows) >= least)
@@ -55,6 +58,16 @@ def prune_space(
                 yield pa.table([_take(column, kept) for column in columns.values()], list(axes))
 
     return survivors()
+
+
+def _chunks(axes: Mapping[str, Any], starts: range) -> Iterator[dict[str, Any]]:
+    # An Arrow axis is expanded as positions, and then looked up.
+    lookups = [axis.take if isinstance(axis, np.ndarray) else np.asarray for axis in axes.values()]
+    for chunk in product_chunks(lookups, [len(axis) for axis in axes.values()], starts):
+        yield {
+            name: column if isinstance(axis, np.ndarray) else axis.take(column)
+            for (name, axis), column in zip(axes.items(), chunk, strict=True)
+        }
 
 
 def _take(column: Any, rows: NDArray[np.intp]) -> Any:
@@ -76,35 +89,3 @@ def _axis(name: str, values: Any) -> Any:
         raise ValueError(f"the axis {name!r} must hold values of one type: {error}") from None
     is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
     return array.to_numpy() if is_number and not array.null_count else array
-
-
-class _Space:
-    def __init__(self, axes: Mapping[str, Any]) -> None:
-        self._axes = axes
-        lengths = [len(values) for values in axes.values()]
-        self.points = prod(lengths)
-        self._strides = {name: prod(lengths[index + 1 :]) for index, name in enumerate(axes)}
-
-    def chunks(self, most_rows: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
-        """Each chunk's first row, length and columns."""
-        # With a whole number of their periods in a chunk, the fast axes are built only once.
-        periods = {name: len(values) * self._strides[name] for name, values in self._axes.items()}
-        whole = max([1, *(period for period in periods.values() if period <= most_rows)])
-        step = max(min(most_rows // whole * whole, self.points), 1)
-        columns: dict[str, Any] = {}
-        for start in range(0, self.points, step):
-            rows = min(step, self.points - start)
-            columns = {
-                name: columns[name][:rows]
-                if start and period <= whole
-                else self._column(name, start, rows)
-                for name, period in periods.items()
-            }
-            yield start, rows, columns
-
-    def _column(self, name: str, start: int, rows: int) -> Any:
-        values = self._axes[name]
-        place = len(values), self._strides[name], start, start + rows
-        if isinstance(values, np.ndarray):
-            return product_column(values.take, *place)
-        return values.take(product_column(np.asarray, *place))

@@ -61,7 +61,6 @@ def cluster(tmp_path_factory):
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
         "local_directory": str(tmp_path_factory.mktemp("dask")),
     }
     with (

@@ -8,6 +8,7 @@ import pytest
 
 import occsweep
 from occsweep.kernel.columns import OUTPUTS
+from pages import PAGES
 from support import ROOT
 
 SOURCE = ROOT / "src" / "occsweep"
@@ -35,7 +36,7 @@ def test_the_stub_has_every_column_with_its_type():
 
 
 def test_every_public_name_has_a_docstring_and_a_place_in_the_docs():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in PAGES)
     for name in set(occsweep.__all__) - {"__version__"}:
         assert getattr(occsweep, name).__doc__
         assert name in docs

@@ -137,4 +137,5 @@ def test_wrapped_kernels_and_failures():
 
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)
     assert run_page(ROOT / "docs" / "pruning.md", live=True) == 4

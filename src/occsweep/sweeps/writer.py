@@ -1,10 +1,12 @@
 """Compute one part and write it as Parquet. Runs on a thread or on a Dask worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from pyarrow.fs import FileSystem
 
 from occsweep.arrow.bulk import compute, from_numpy, output_schema
@@ -34,14 +36,17 @@ def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
     kernel = kernel_for_shape(*recipe.shape)
     needed = dict.fromkeys([*recipe.columns, *["resident_occupancy"] * (recipe.min_occupancy > 0)])
     schema = schema_of(recipe)
-    for given in recipe.grid.chunks(_starts(start, stop)):
+
+    def rows(given: Mapping[str, NDArray[Any]]) -> pa.Table:
         inputs = {key: Input(values, True) for key, values in given.items()}
         table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
         swept = [from_numpy(values) for values in given.values()]
         kept = pa.Table.from_arrays(swept + table.columns[: len(recipe.columns)], schema=schema)
-        if recipe.min_occupancy:
-            kept = kept.filter(table["resident_occupancy"].to_numpy() >= recipe.min_occupancy)
-        yield kept
+        if not recipe.min_occupancy:
+            return kept
+        return kept.filter(table["resident_occupancy"].to_numpy() >= recipe.min_occupancy)
+
+    return map(rows, recipe.grid.chunks(_starts(start, stop)))
 
 
 def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
@@ -91,10 +96,10 @@ def _encode(
     with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
         writer.add_key_value_metadata({METADATA_KEY: part.metadata})
         starts = _starts(part.start, part.stop)
-        for start, table in zip(
-            starts, row_groups(part.recipe, part.start, part.stop), strict=True
-        ):
-            if len(table):
+        tables = row_groups(part.recipe, part.start, part.stop)
+        for start in starts:
+            if len(table := next(tables)):
                 writer.write_table(table)
+            del table  # so that the next group gets this one's memory, which is still cached
             if on_rows:
                 on_rows(min(starts.step, part.stop - start) * len(part.paths))

@@ -20,7 +20,7 @@ bench: .venv/has-core
 lint: .venv/has-ci
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter-out %.h,$(KERNEL))
+	PATH="$(BIN):$$PATH" cython-lint $(filter-out %.h,$(KERNEL))
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml occsweep.kernel.core
 

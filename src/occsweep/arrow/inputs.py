@@ -91,8 +91,8 @@ def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | No
 
 
 def _check_array(column: str, values: NDArray[Any]) -> None:
-    # A float64 limit is exact, and promotes any narrower type before comparing.
-    good = (values >= lowest(column)) & (values <= np.float64(MAX_VALUE))
+    # 2**31 is exact in float32, to which NumPy 1 would round the limit itself.
+    good = (values >= lowest(column)) & (values < np.float64(MAX_VALUE + 1))
     if values.dtype.kind == "f":
         good &= values == np.floor(values)
     if not good.all():

@@ -38,7 +38,7 @@ def _run(argv: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
+            warnings.filterwarnings("always", category=UserWarning, module="occsweep")
             warnings.showwarning = lambda message, *_, **__: complain("warning", message)
             status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -228,3 +228,15 @@ def test_axes_in_any_form_make_the_same_sweep(tmp_path):
     occsweep.sweep("gfx942,gfx1100", out=Path(tmp_path), vgprs=range(8, 33, 8), lds=0)
     for axis in ("8:32:8", [32, 8, 16, 24, 8], np.arange(8.0, 33, 8), (8 * n for n in range(1, 5))):
         assert occsweep.sweep(["gfx1100", "MI300X"], out=tmp_path, lds=[0], vgprs=axis).written == 0
+
+
+def test_a_summary_in_a_file_or_folder(cli, tmp_path):
+    flags = ["sweep", "--target=gfx942", "--wg-size=256", "--vgprs=8:64:8"]
+    expected = [{"target": "gfx942", "occupancy": 8, "limited_by": "wg_lds+vgprs", "rows": 8}]
+    assert cli(*flags, "--summary", "-o", tmp_path / "counts.json").status == 0
+    assert json.loads((tmp_path / "counts.json").read_text()) == expected
+    assert cli(*flags, "--summary", "-o", tmp_path / "counts").status == 0
+    assert rows_of(tmp_path / "counts") == expected
+    assert cli(*flags, "-o", tmp_path / "rows").status == 0
+    assert "holds a sweep" in cli(*flags, "--summary", "-o", tmp_path / "rows").err
+    assert "give -o DIR" in cli(*flags).err

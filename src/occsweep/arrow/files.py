@@ -34,6 +34,14 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         raise ValueError(f"{path} is also an input, and inputs are never overwritten")
 
 
+def check_folder(path: PathLike) -> None:
+    """Refuse a folder in which loose files cannot or must not be written."""
+    if Path(path).is_file():
+        raise NotADirectoryError(f"{path} is a file, and a folder is needed here")
+    if any(Path(path).glob("target=*")):
+        raise FileExistsError(f"{path} holds a sweep, which other files would spoil")
+
+
 @contextmanager
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the name `path` only if the block ends without an error."""

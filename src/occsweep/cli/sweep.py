@@ -4,9 +4,8 @@ import argparse
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from occsweep.arrow.files import check_output
 from occsweep.cli import common
-from occsweep.cli.show import emit
+from occsweep.cli.show import print_tables
 from occsweep.kernel.columns import INPUTS
 from occsweep.sweeps.definition import read_definition
 from occsweep.sweeps.plan import MAX_ROWS
@@ -47,16 +46,13 @@ def add_arguments(parser: common.Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     flags = {key: value for key, value in vars(args).items() if value is not None}
     options = (read_definition(flags.pop("spec")) if args.spec is not None else {}) | flags
-    if options.get("summary"):
-        out = options.pop("out", None)
-        if out is not None:
-            check_output(out)
-        table = sweep(**options)
-        emit(out, table.schema, [table])
+    done = sweep(**options)
+    if isinstance(done, SweepResult):
+        print(_closing_line(done))
     elif args.out is None:
-        raise ValueError("give -o DIR for the rows, or --summary for their counts")
+        print_tables(done.schema, [done])
     else:
-        print(_closing_line(sweep(**options)))
+        print(f"{common.counted(len(done), 'count')} in {args.out}")
 
 
 def _closing_line(done: SweepResult) -> str:

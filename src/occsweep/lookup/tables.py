@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from occsweep.arrow.files import PathLike, whole_file, write_table
+from occsweep.arrow.files import PathLike, check_folder, whole_file, write_table
 from occsweep.facts import MAX_WG_SIZE, Target, Targets, by_shape, select
 from occsweep.facts.records import BOUNDS
 from occsweep.kernel.single import register_limits
@@ -60,10 +60,7 @@ def tables(
         with whole_file(out) as file:
             file.write(c_header(chosen).encode())
         return built
-    if Path(out).is_file():
-        raise NotADirectoryError(f"{out} is a file; the tables need a folder")
-    if any(Path(out).glob("target=*")):
-        raise FileExistsError(f"{out} holds a sweep, which other files would spoil")
+    check_folder(out)
     for name, table in built.items():
         path = Path(out, f"{name}.{format}")
         (_write_parquet if format == "parquet" else write_table)(path, table)

@@ -63,15 +63,14 @@ def sweep(
     standard grid. An unfinished sweep in `out` is resumed. A Dask `client`, or the address
     of a `scheduler`, takes the place of `threads`.
 
-    Returns a `SweepResult`. With `summary`, it writes nothing and returns a table of counts.
+    Returns a `SweepResult`. With `summary`, it returns a table of counts and writes no rows;
+    `out` is then an optional file for that table.
     """
     started = time.perf_counter()
     values = wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     axes = {key: axis for key, axis in zip(INPUTS, values, strict=True) if axis is not None}
     is_relaxed(policy)
     threads = thread_count(threads)
-    if summary == (out is not None):
-        raise ValueError("give either out, the folder for the rows, or summary=True")
     if scheduler is not None and client is not None:
         raise ValueError("give either scheduler or client, not both")
     plan = Plan(
@@ -82,8 +81,10 @@ def sweep(
         max(check_value("min_occupancy", min_occupancy), int(launchable)),
         max_rows,
     )
+    if summary:
+        return summarize(plan, out)
     if out is None:
-        return summarize(plan)
+        raise ValueError("give -o DIR (out=) for the rows, or --summary (summary=True) for counts")
 
     folder = Folder(out)
     parts = list(plan.parts())

@@ -2,11 +2,13 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.arrow.files import PathLike, check_folder, check_output, write_table
 from occsweep.kernel import Kernel, kernel_for_shape
 from occsweep.kernel.columns import LABELS
 from occsweep.sweeps import axes
@@ -20,7 +22,14 @@ _SCHEMA = pa.schema(
 )
 
 
-def summarize(plan: Plan) -> pa.Table:
+def summarize(plan: Plan, out: PathLike | None) -> pa.Table:
+    if out is not None:
+        if "://" in str(out):
+            raise ValueError("a summary is written to a local file, not to a URI")
+        if not Path(out).suffix or Path(out).is_dir():
+            check_folder(out)
+            out = Path(out, "summary.parquet")
+        check_output(out)
     rows = []
     for recipe, group in plan.groups:
         counts = _count(recipe)
@@ -29,7 +38,10 @@ def summarize(plan: Plan) -> pa.Table:
             for target in group
             for occupancy, limiter in np.argwhere(counts)
         ]
-    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, r, strict=True)) for r in rows], _SCHEMA)
+    table = pa.Table.from_pylist([dict(zip(_SCHEMA.names, r, strict=True)) for r in rows], _SCHEMA)
+    if out is not None:
+        write_table(out, table)
+    return table
 
 
 def _count(recipe: Recipe) -> NDArray[np.int64]:

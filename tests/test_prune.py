@@ -103,6 +103,11 @@ def test_narrow_columns_do_not_wrap():
     assert kept["BM"].tolist() == [16]
 
 
+def test_with_nothing_known_all_are_kept():
+    with pytest.warns(UserWarning, match="nothing to judge"):
+        assert occsweep.prune("gfx942", ROWS, 8) == ROWS
+
+
 def test_inputs_by_name_and_number():
     rows = [{"regs": 128}, {"regs": 136}, {}]
     assert occsweep.prune("gfx942", rows, vgprs="regs", wg_size=1024) == [rows[0], {}]
@@ -113,7 +118,6 @@ def test_inputs_by_name_and_number():
     [
         (ROWS, {"lds": "LDS"}, "no column 'LDS'"),
         (ROWS, {"ldz": 4}, "unknown input 'ldz'"),
-        (ROWS, {}, "nothing to judge"),
         (ROWS, {"lds": lambda c: -c["warps"]}, "lds, row 0: -4 is negative"),
         (ROWS, {"lds": [1, 2]}, "2 values for 5 candidates"),
         ({"lds": [1], "vgprs": [1, 2]}, {}, "differ in length"),
@@ -158,7 +162,7 @@ def test_a_vast_space_streams():
 
 def test_nan_is_unknown():
     values = [float("nan"), 70000.0, 8.0]
-    for column in (values, np.array(values)):
+    for column in (values, np.array(values), pa.array(values), pl.Series(values)):
         for lds in ("x", lambda c: np.where(c["x"] < 100, 0, 70000)):
             assert occsweep.prune("gfx942", {"x": column, "row": [0, 1, 2]}, lds=lds)["row"] == [
                 0,

@@ -1,5 +1,6 @@
 """The most resident occupancy that a candidate can have, given what is known of it."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -88,6 +89,9 @@ class Columns(Mapping[str, NDArray[Any]]):
 
 def _nan_as_null(column: Any) -> Any:
     """Among candidates, NaN is the usual way to say "not known"."""
+    column = column.to_arrow() if hasattr(column, "to_arrow") else column
+    if isinstance(column, pa.Array | pa.ChunkedArray) and pa.types.is_floating(column.type):
+        column = column.to_numpy(zero_copy_only=False)
     if isinstance(column, np.ndarray) and column.dtype.kind == "f" and np.isnan(column).any():
         return np.ma.masked_where(np.isnan(column), column)
     if isinstance(column, list | tuple):
@@ -126,10 +130,11 @@ def gather(columns: Columns, specs: Mapping[str, Any]) -> dict[str, Input]:
     """Each input that `specs` gives, or else that a column of its name holds."""
     specs = {key: key for key in INPUTS if key in columns} | dict(specs)
     inputs = {key: columns.input(key, spec) for key, spec in specs.items() if spec is not None}
-    if columns.rows and not inputs:
-        raise ValueError(
+    if not inputs:
+        warnings.warn(
             "nothing to judge the candidates by: no column is named like an input, and none of"
-            " wg_size=, vgprs=, lds=... is given"
+            " wg_size=, vgprs=, lds=... is given",
+            stacklevel=3,
         )
     return inputs
 

@@ -117,7 +117,7 @@ def pruning() -> None:
         )
         counts.add(sum(map(len, chunks)))
 
-    baseline, seconds = best_times(2, loop=loop, ours=ours).values()
+    baseline, seconds = best_times(3, loop=loop, ours=ours).values()
     (kept,) = counts
     heading(f"Pruning {points:,} points, of which {kept:,} survive")
     rate("a Python loop over occupancy()", points, baseline)

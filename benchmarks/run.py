@@ -19,11 +19,11 @@ def main() -> None:
         f"{thread_count(None)} cores, {simd()}; Python {platform.python_version()},"
         f" NumPy {np.__version__}, pyarrow {pa.__version__}; the baseline is libLLVM 23"
     )
+    kernel.pruning()  # first, since the large arrays of the others would leave malloc warm
     llvm = Subtarget(Llvm(23), "gfx942")
     kernel.bulk(llvm, alone=False)
     kernel.bulk(llvm, alone=True)
     kernel.scalar()
-    kernel.pruning()
     with tempfile.TemporaryDirectory() as folder:
         sweeps.speed(llvm, Path(folder))
         sweeps.scaling(Path(folder))

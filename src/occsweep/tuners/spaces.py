@@ -47,6 +47,9 @@ def prune_space(
     starts = range(0, points, chunk_rows)
 
     def survivors() -> Iterator[pa.Table]:
+        # Once a large block has been freed, glibc keeps smaller ones for reuse (mallopt(3),
+        # M_MMAP_THRESHOLD). Otherwise the functions' temporaries fault in anew for each chunk.
+        np.empty(1 << 24, np.uint8)
         for start, columns in zip(starts, _chunks(values, starts), strict=True):
             rows = min(chunk_rows, points - start)
             try:

@@ -14,7 +14,7 @@ Lookup = Callable[[NDArray[np.int64]], NDArray[Any]]
 MAX_POINTS = 2**62
 
 
-def pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An empty array from Arrow's pool. malloc would fault its pages in anew for each chunk."""
     return np.frombuffer(pa.allocate_buffer(prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
@@ -58,6 +58,6 @@ def _column(lookup: Lookup, length: int, stride: int, start: int, rows: int) -> 
         shape = len(runs), min(stride, rows)
         offset = max(shape[1] - (stride - start % stride), 0)
     # Fill whole periods or runs and cut the ends off: several times quicker than numpy.repeat.
-    filled = pooled((*values.shape[:-2], *shape), values.dtype)
+    filled = _pooled((*values.shape[:-2], *shape), values.dtype)
     filled[:] = values
     return filled.reshape(*values.shape[:-2], -1)[..., offset : offset + rows]

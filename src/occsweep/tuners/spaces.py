@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from occsweep import facts
-from occsweep.arrow.bulk import from_numpy
-from occsweep.arrow.product import MAX_POINTS, pooled, product_chunks
+from occsweep.arrow.product import MAX_POINTS, product_chunks
 from occsweep.facts import TargetLike
 from occsweep.kernel.values import BadValue
 from occsweep.tuners.verdict import Columns, as_arrow, best_residency, check_inputs, gather, wanted
@@ -48,7 +46,7 @@ def prune_space(
 
     def survivors() -> Iterator[pa.Table]:
         # Once a large block has been freed, glibc keeps smaller ones for reuse (mallopt(3),
-        # M_MMAP_THRESHOLD). Otherwise the functions' temporaries fault in anew for each chunk.
+        # M_MMAP_THRESHOLD). Otherwise each chunk's NumPy temporaries fault their pages in anew.
         np.empty(1 << 24, np.uint8)
         for start, columns in zip(starts, _chunks(values, starts), strict=True):
             rows = min(chunk_rows, points - start)
@@ -58,7 +56,7 @@ def prune_space(
             except BadValue as error:
                 raise BadValue(error.column, start + (error.row or 0), error.problem) from None
             if len(kept):
-                yield pa.table([_take(column, kept) for column in columns.values()], list(axes))
+                yield pa.table([column.take(kept) for column in columns.values()], list(axes))
 
     return survivors()
 
@@ -71,12 +69,6 @@ def _chunks(axes: Mapping[str, Any], starts: range) -> Iterator[dict[str, Any]]:
             name: column if isinstance(axis, np.ndarray) else axis.take(column)
             for (name, axis), column in zip(axes.items(), chunk, strict=True)
         }
-
-
-def _take(column: Any, rows: NDArray[np.intp]) -> Any:
-    if isinstance(column, np.ndarray):
-        return from_numpy(column.take(rows, out=pooled(rows.shape, column.dtype), mode="clip"))
-    return column.take(rows)
 
 
 def _axis(name: str, values: Any) -> Any:

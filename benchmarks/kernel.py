@@ -1,9 +1,7 @@
-"""`evaluate`, `occupancy` and `prune_space` against their baselines."""
+"""`evaluate` and `occupancy` against their baselines."""
 
 import timeit
 from collections.abc import Callable
-from itertools import product
-from math import prod
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +9,7 @@ import pyarrow as pa
 import occsweep
 from numpy_version import NumpyModel, in_pieces
 from occsweep.kernel import set_simd, simd
-from oracle.backend import Subtarget
+from oracle.backend import Llvm, Subtarget
 from timing import best_times, heading, rate
 
 ROWS = 4_000_000
@@ -66,10 +64,37 @@ def bulk(llvm: Subtarget, alone: bool) -> None:
     times = best_times(10, single=theirs, ranged=lambda: theirs(ranged["wg_min"]), **jobs)
     heading(f"{'occupancy alone' if alone else 'Default columns'}, 4 M random int32 rows on gfx942")
     rate(f"the LLVM loop {'without' if alone else 'with'} hints", ROWS, times["single"])
-    goal = "must reach 60x, aim 150x" if alone else "must reach 25x, aim 50x"
-    for name, job in jobs.items():
+    for name in jobs:
         baseline = times["ranged" if "ranges" in name else "single"]
-        rate(name, ROWS, times[name], baseline, goal if job is ours else "")
+        rate(name, ROWS, times[name], baseline)
+
+
+def mixed() -> None:
+    names = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
+    rng = np.random.default_rng(0)
+    tops = {"wg_size": 1024, "vgprs": 256, "sgprs": 102, "lds": 65536}
+    rows = {key: rng.integers(1, top + 1, ROWS, np.int32) for key, top in tops.items()}
+    codes = rng.integers(0, len(names), ROWS, np.int8)
+    targets = pa.DictionaryArray.from_arrays(codes, names)
+    release = Llvm(23)
+    loops = [Subtarget(release, name) for name in names]
+    # The baseline gets its rows already split by target, and need not merge its results.
+    split = [[values[codes == code] for values in rows.values()] for code in range(len(names))]
+
+    def theirs() -> list[dict[str, np.ndarray]]:
+        return [loop.evaluate(own[0], *own) for loop, own in zip(loops, split, strict=True)]
+
+    def ours(targets: pa.Array = targets) -> pa.Table:
+        return occsweep.evaluate(targets, **rows, threads=1, llvm=23)
+
+    found = ours()["occupancy"].to_numpy()
+    assert all(np.array_equal(found[codes == i], x["occupancy"]) for i, x in enumerate(theirs()))
+    strings = targets.cast(pa.string())
+    times = best_times(5, baseline=theirs, codes=ours, strings=lambda: ours(strings))
+    heading("Default columns, 4 M random int32 rows of four mixed targets")
+    rate("the LLVM loop with hints", ROWS, times["baseline"])
+    rate("evaluate, a dictionary array, one thread", ROWS, times["codes"], times["baseline"])
+    rate("  with the targets as plain strings", ROWS, times["strings"], times["baseline"])
 
 
 def scalar() -> None:
@@ -84,41 +109,12 @@ def scalar() -> None:
     heading("One call")
     baseline, ours = (seconds / 50_000 * 1e9 for seconds in times.values())
     print(f"  numpy.minimum(3, 4) takes {baseline:.0f} ns and occupancy() {ours:.0f} ns:", end=" ")
-    print(f"{ours / baseline:.2f} times as long (at most 2)")
+    print(f"{ours / baseline:.2f} times as long")
 
 
-def pruning() -> None:
-    axes = {
-        "BM": range(8, 408, 8),
-        "BN": range(8, 408, 8),
-        "BK": range(8, 168, 8),
-        "stages": range(1, 6),
-        "warps": [1, 2, 4, 8, 16],
-        "vgprs": range(32, 288, 32),
-    }
-    points = prod(map(len, axes.values()))
-    counts = set()
-
-    def loop() -> None:
-        kept = 0
-        for m, n, k, stages, warps, vgprs in product(*axes.values()):
-            lds = 2 * (m + n) * k * stages
-            result = occsweep.occupancy("gfx942", wg_size=64 * warps, vgprs=vgprs, lds=lds)
-            kept += result.resident_occupancy >= 2
-        counts.add(kept)
-
-    def ours() -> None:
-        chunks = occsweep.prune_space(
-            "gfx942",
-            axes,
-            min_occupancy=2,
-            wg_size=lambda c: 64 * c["warps"],
-            lds=lambda c: 2 * (c["BM"] + c["BN"]) * c["BK"] * c["stages"],
-        )
-        counts.add(sum(map(len, chunks)))
-
-    baseline, seconds = best_times(3, loop=loop, ours=ours).values()
-    (kept,) = counts
-    heading(f"Pruning {points:,} points, of which {kept:,} survive")
-    rate("a Python loop over occupancy()", points, baseline)
-    rate("prune_space, one thread", points, seconds, baseline, "must reach 50x")
+def main() -> None:
+    llvm = Subtarget(Llvm(23), "gfx942")
+    bulk(llvm, alone=False)
+    bulk(llvm, alone=True)
+    mixed()
+    scalar()

@@ -1,17 +1,17 @@
-"""Every benchmark, each as a ratio within this run. See docs/benchmarks.md."""
+"""The benchmarks named on the command line, or all of them. See docs/benchmarks.md."""
 
 import platform
-import tempfile
-from pathlib import Path
+import sys
+from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
 
-import kernel
-import sweeps
 from occsweep.kernel import simd
 from occsweep.threads import thread_count
-from oracle.backend import Llvm, Subtarget
+
+# Pruning is first, since the large arrays of the others would leave malloc warm.
+BENCHMARKS = ("pruning", "kernel", "sweeps")
 
 
 def main() -> None:
@@ -19,14 +19,8 @@ def main() -> None:
         f"{thread_count(None)} cores, {simd()}; Python {platform.python_version()},"
         f" NumPy {np.__version__}, pyarrow {pa.__version__}; the baseline is libLLVM 23"
     )
-    kernel.pruning()  # first, since the large arrays of the others would leave malloc warm
-    llvm = Subtarget(Llvm(23), "gfx942")
-    kernel.bulk(llvm, alone=False)
-    kernel.bulk(llvm, alone=True)
-    kernel.scalar()
-    with tempfile.TemporaryDirectory() as folder:
-        sweeps.speed(llvm, Path(folder))
-        sweeps.scaling(Path(folder))
+    for name in sys.argv[1:] or BENCHMARKS:
+        import_module(name).main()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import occsweep
 from occsweep.sweeps.plan import MAX_ROWS, Plan
 from occsweep.sweeps.writer import open_writer, row_groups
 from occsweep.threads import run_all
-from oracle.backend import Subtarget
+from oracle.backend import Llvm, Subtarget
 from timing import best_times, heading, rate
 
 AXES = {
@@ -105,3 +106,9 @@ def scaling(folder: Path) -> None:
         print(f"  {rows:>12,} rows in {seconds:5.2f} s, peak {peak / 1e6:.0f} MB (at most 600)")
     pace, memory = (large / small for small, large in zip(*runs, strict=True))
     print(f"  10x the rows: {memory:.2f}x the memory (at most 1.3), {pace:.2f}x the time per row")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        speed(Subtarget(Llvm(23), "gfx942"), Path(folder))
+        scaling(Path(folder))

@@ -92,16 +92,18 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
 
     refused = agprs and (t.agprs == "none" or max(vgprs or 0, agprs) > 256)
 
-    def held(size=hi, total=total, lds=lds):
+    def held(size, total=total, lds=lds):
         return 0 if refused else workgroups(t.hardware, size, total, sgprs, lds)
 
-    count = held()
     sizes = {*range(t.wave_size, min(hi, 1024), t.wave_size), min(hi, 1024)}
-    best = max(sizes, key=lambda size: (held(size) * cdiv(size, t.wave_size), size))
+    choices = sizes if wg_size else {size for size in sizes if size >= lo}
+    best = max(choices, key=lambda size: (held(size) * cdiv(size, t.wave_size), size))
+    launched = wg_size or best
+    count = held(launched)
     result |= {
         "workgroups": count,
         "launchable": count > 0,
-        "resident_occupancy": cdiv(count * cdiv(hi, t.wave_size), t.simds),
+        "resident_occupancy": cdiv(count * cdiv(launched, t.wave_size), t.simds),
         "best_wg_size": best if held(best) else None,
         "resident_occupancy_max": max(
             cdiv(held(size) * cdiv(size, t.wave_size), t.simds)
@@ -112,11 +114,11 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
         "spare_lds": None,
     }
     if count:
-        most_lds = largest(lds_candidates(t.hardware), lambda x: held(lds=x) >= count)
+        most_lds = largest(lds_candidates(t.hardware), lambda x: held(launched, lds=x) >= count)
         result["spare_lds"] = most_lds - lds
     if count and vgprs is not None:
         counts = range(t.hardware.vgpr_addressable + 1)
-        result["spare_vgprs"] = largest(counts, lambda x: held(total=x) >= count) - total
+        result["spare_vgprs"] = largest(counts, lambda x: held(launched, total=x) >= count) - total
     return result
 
 

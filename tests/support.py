@@ -23,7 +23,7 @@ INPUTS = "wg_size wg_min vgprs agprs sgprs lds waves_per_eu_min waves_per_eu_max
 
 def shapes(*releases):
     """One target of each distinct shape."""
-    found = {t.shape: t for release in releases for t in occsweep.targets(release)}
+    found = {t.shape: t for release in releases for t in occsweep.targets(llvm=release)}
     return list(found.values())
 
 
@@ -64,7 +64,7 @@ def check_release(folder, release):
                 check_occupancy_alone(name, release, table)
             seen.add(name)
             compared += len(table)
-        assert seen >= {target.name for target in occsweep.targets(release)}
+        assert seen >= {target.name for target in occsweep.targets(llvm=release)}
     for name, table in by_target(folder / f"llvm{release}-limits.parquet"):
         ours = [vars(level) for level in occsweep.register_limits(name, llvm=release)]
         assert ours == table.to_pylist(), name

@@ -149,7 +149,7 @@ def test_old_rocprof_halves_gfx90as_vgprs(annotated):
 
 
 def test_a_misspelt_column_is_pointed_out(annotated):
-    with pytest.warns(UserWarning, match="--column vgprs=vpgrs"):
+    with pytest.warns(UserWarning, match="`column={'vgprs': 'vpgrs'}`"):
         annotated("wg_size,vpgrs\n64,200\n", target="gfx942")
 
 

@@ -171,6 +171,75 @@ def test_non_numbers(values):
         occsweep.evaluate(TARGET, vgprs=values)
 
 
+@pytest.mark.parametrize(
+    "table", [pd.DataFrame([128, 256]), pl.DataFrame({"v": [128]}), pa.table({"v": [128]})]
+)
+def test_a_table_is_no_column(table):
+    with pytest.raises(occsweep.BadType, match="vgprs: expected one column"):
+        occsweep.evaluate(TARGET, vgprs=table)
+    with pytest.raises(occsweep.BadType, match="target: expected one column"):
+        occsweep.evaluate(table)
+
+
+NAMES = ["gfx942", "RX 7900 XTX", "gfx900", "MI300X"]
+TARGET_COLUMNS = {
+    "list": list,
+    "objects": lambda names: [occsweep.target(names[0]), *names[1:]],
+    "numpy": np.array,
+    "arrow": pa.array,
+    "dictionary": lambda names: pa.array(["unused", *names]).dictionary_encode()[1:],
+    "chunks": lambda names: pa.chunked_array(
+        [pa.array(part, pa.string()).dictionary_encode() for part in (names[:1], names[1:])]
+    ),
+    "pandas": pd.Series,
+    "categorical": lambda names: pd.Series(pd.Categorical(names, ["unused", *NAMES])),
+    "polars": pl.Series,
+    "polars categorical": lambda names: pl.Series(names, dtype=pl.Categorical),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 9, 2048, 5003])
+@pytest.mark.parametrize("kind", TARGET_COLUMNS)
+def test_a_target_for_each_row(kind, rows, both_paths):
+    rng = np.random.default_rng(rows)
+    names, counts = rng.choice(NAMES, rows).tolist(), rng.integers(1, 256, rows)
+    table = occsweep.evaluate(TARGET_COLUMNS[kind](names), wg_size=64, vgprs=counts)
+    table.validate(full=True)
+    chips = {name: occsweep.target(name) for name in NAMES}
+    expected = [slow.by_vgprs(chips[n], count) for n, count in zip(names, counts, strict=True)]
+    assert table["occupancy"].to_pylist() == expected
+
+
+def test_mixed_targets_over_several_threads(both_paths):
+    codes = np.arange(1_200_003, dtype=np.int32) % 7 % 3
+    targets = pa.DictionaryArray.from_arrays(codes, NAMES)
+    table = occsweep.evaluate(targets, wg_size=256, vgprs=96, threads=2)
+    assert np.array_equal(table["occupancy"], np.array([5, 16, 2])[codes])
+    assert np.array_equal(table["next_vgprs"].fill_null(-1), np.array([80, -1, 84])[codes])
+
+
+@pytest.mark.parametrize(
+    ("targets", "inputs", "message"),
+    [
+        (["gfx942", "gfx943"], {}, "target, row 1: unknown target 'gfx943'"),
+        (["gfx942", None], {}, "target, row 1: it is empty"),
+        (["gfx942", 942], {}, "target, row 1: 942 is not a name"),
+        ([942], {}, "target, row 0: a target is a name"),
+        (["gfx942"], {"lds": [1, 2]}, "target has 1, lds has 2"),
+        (["gfx942", "gfx900"], {"lds": [1, -2]}, "lds, row 1: -2 is negative"),
+        (["gfx942", "gfx900"], {"lds": [1, 2**32]}, "lds, row 1: 4294967296 is above"),
+        (["gfx942", "gfx900"], {"wg_min": [1, 65], "wg_size": 64}, "wg_min, row 1: 65 is above"),
+    ],
+)
+def test_bad_rows_of_mixed_targets(targets, inputs, message):
+    with pytest.raises((occsweep.BadValue, occsweep.BadType, ValueError), match=message):
+        occsweep.evaluate(targets, **inputs)
+
+
+def test_no_targets_give_no_rows():
+    assert occsweep.evaluate([], vgprs=[]).num_rows == 0
+
+
 def test_other_errors():
     far = np.ones(1_500_000, np.int32)
     far[1_400_000] = -3

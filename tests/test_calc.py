@@ -61,7 +61,7 @@ def test_spellings_of_flags(cli, flags):
         ("-mcpu=gfx90a --sgprs=96 -mtriple=amdgcn--amdpal", {"occupancy": 8}),
         ("-mcpu=gfx90a --sgprs=96 -mtriple=amdgcn-- -mattr=+trap-handler", {"occupancy": 7}),
         ("-mcpu=gfx90a --sgprs=96 -mattr=-trap-handler", {"occupancy": 8}),
-        ("-mcpu=gfx90a --sgprs=99 --llvm 22", {"occupancy": 8, "resident_occupancy": 4}),
+        ("-mcpu=gfx90a --sgprs=99 --llvm 22", {"occupancy": 8, "resident_occupancy": 6}),
         ("-mcpu=gfx90a --vgprs=5 --agprs=128", {"occupancy": 3}),
         ("-mcpu=gfx942 -mattr=+cumode,+sramecc", {"target": "gfx942"}),
         ("-mcpu=gfx1250 -mattr=+cumode", {"target": "gfx1250"}),

@@ -5,7 +5,9 @@ import pytest
 from pages import PAGES, run_page
 from support import ROOT
 
-WITH_EXAMPLES = [page for page in PAGES if re.search("```(console|pycon)", page.read_text())]
+WITH_EXAMPLES = [
+    page for page in PAGES if re.search("(?<!-->\n)```(console|pycon)", page.read_text())
+]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))

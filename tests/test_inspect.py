@@ -255,7 +255,7 @@ def test_folders_are_walked(tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     shutil.copy(SAMPLES / "kernels.cl", tmp_path)
     shutil.copy(SAMPLES / "gfx942.log", tmp_path)
-    with pytest.warns(UserWarning, match="give --target"):
+    with pytest.warns(UserWarning, match="give `target=`"):
         assert figures(tmp_path) == expected("gfx908")
 
 

@@ -1,6 +1,8 @@
 """The kernel against brute force, on real and on random hardware."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -166,6 +168,29 @@ def test_budgets_are_tight(target):
 def test_request_policies(request_, policy, expected):
     found = occsweep.waves_per_eu("gfx900", request=request_, policy=policy)
     assert (found.min, found.max, found.honored) == expected
+
+
+@pytest.mark.parametrize(("policy", "waves"), [("llvm", 8), ("relaxed", 2)])
+def test_the_policy_reaches_every_bulk_call(policy, waves, tmp_path):
+    request = {"waves_per_eu_min": [2], "waves_per_eu_max": [2], "wg_size": [1024]}
+    twice = {key: values * 2 for key, values in request.items()}
+    tables = [
+        occsweep.evaluate("gfx900", **request, policy=policy),
+        occsweep.evaluate(["gfx900", "gfx942"], **twice, policy=policy)[:1],
+        occsweep.annotate(pa.table(request), target="gfx900", policy=policy),
+        pq.read_table(occsweep.sweep("gfx900", **request, policy=policy, out=tmp_path).out),
+    ]
+    assert [table["final_occupancy"].to_pylist() for table in tables] == [[waves]] * 4
+
+
+@pytest.mark.parametrize("target", shapes(24), ids=label)
+def test_budgets_for_an_unknown_size_hold_together(target):
+    for wanted in range(1, target.max_waves + 1):
+        most = vars(occsweep.budget(target, wanted))
+        assert slow.occupancy(target, **most)["resident_occupancy"] >= wanted
+        for key in most:
+            more = most | {key: most[key] + 1}
+            assert slow.occupancy(target, **more)["resident_occupancy"] < wanted
 
 
 def test_request_budgets_and_unmet_target():

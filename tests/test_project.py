@@ -7,12 +7,14 @@ import sys
 import pytest
 
 import occsweep
-from occsweep.kernel.columns import OUTPUTS
-from pages import PAGES
+from occsweep.kernel.columns import INPUTS, OUTPUTS
 from support import ROOT
 
 SOURCE = ROOT / "src" / "occsweep"
-LAYERS = "version text extras threads facts kernel arrow sweeps lookup readers tuners pictures cli"
+LAYERS = (
+    "version errors text extras threads facts kernel rows grids"
+    " sweeps lookup readers reports tuners pictures cli"
+)
 COMMANDS = ["sweep", "targets", "calc", "tables", "inspect", "annotate", "plot"]
 
 
@@ -27,20 +29,34 @@ def test_no_layer_imports_a_later_one():
 
 def test_the_stub_has_every_column_with_its_type():
     tree = ast.parse((SOURCE / "kernel" / "core.pyi").read_text())
-    fields = [node for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
-    stub = {node.target.id: eval(ast.unparse(node.annotation)) for node in fields}
+    fields = [n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.decorator_list]
+    stub = {node.name: eval(ast.unparse(node.returns)) for node in fields}
     assert list(stub) == list(OUTPUTS)
     for inputs in ({"wg_size": 2048}, {"wg_size": 576, "vgprs": 8}, {"vgprs": 80, "sgprs": 102}):
         result = occsweep.occupancy("gfx942", **inputs)
         assert all(isinstance(getattr(result, name), kind) for name, kind in stub.items())
 
 
-def test_every_public_name_has_a_docstring_and_a_place_in_the_docs():
-    docs = "".join(path.read_text() for path in PAGES)
-    for name in set(occsweep.__all__) - {"__version__"}:
-        assert getattr(occsweep, name).__doc__
-        assert name in docs
-    assert all(f"`{name}`" in (ROOT / "docs" / "columns.md").read_text() for name in OUTPUTS)
+def test_every_column_has_a_row_in_the_docs():
+    page = (ROOT / "docs" / "columns.md").read_text()
+    first_cells = " ".join(re.findall(r"(?m)^\| (`[^|]*)\|", page))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted([*INPUTS, *OUTPUTS])
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_user(cli, monkeypatch):
+    monkeypatch.setattr("occsweep.cli.targets.targets_table", lambda: None)
+    with pytest.raises(TypeError, match="positional"):
+        cli("targets")
+
+
+def test_the_command_names_flags_and_python_names_keywords(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("vgprs,VGPR_Count\n8,8\n")
+    assert "choose with --column vgprs=NAME" in cli("annotate", tmp_path / "in.csv").err
+    for path in SOURCE.rglob("*.py"):
+        if "cli" not in path.parts:
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Raise):
+                    assert not re.search(r"[ '(]--[a-z]", ast.unparse(node)), path
 
 
 @pytest.mark.parametrize("command", COMMANDS)

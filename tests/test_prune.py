@@ -1,3 +1,7 @@
+import math
+from collections import namedtuple
+from dataclasses import dataclass
+from enum import Enum
 from itertools import product
 
 import numpy as np
@@ -68,8 +72,9 @@ def test_exactly_the_hopeless_are_dropped(data, target, least):
     )
 
 
-@given(st.data(), st.sampled_from(shapes(24)), st.sampled_from([21, 24]))
-def test_what_would_run_is_never_dropped_however_little_is_known(data, target, llvm):
+@given(st.data(), st.sampled_from([21, 24]))
+def test_what_would_run_is_never_dropped_however_little_is_known(data, llvm):
+    target = data.draw(st.sampled_from(shapes(llvm))).name
     real = {
         "wg_size": data.draw(st.integers(1, 1024)),
         "vgprs": data.draw(st.integers(0, 256)),
@@ -79,11 +84,11 @@ def test_what_would_run_is_never_dropped_however_little_is_known(data, target, l
         "waves_per_eu_min": (waves := data.draw(st.integers(0, 10))),
         "waves_per_eu_max": waves,
     }
-    resident = occsweep.occupancy(target, **real).resident_occupancy
+    resident = occsweep.occupancy(target, **real, llvm=llvm).resident_occupancy
     hidden = data.draw(st.sets(st.sampled_from(list(real))))
     known = [{key: None if key in hidden else value for key, value in real.items()}]
     if resident:
-        assert occsweep.prune(target, known, resident) == known
+        assert occsweep.prune(target, known, resident, llvm=llvm) == known
 
 
 def test_reasons():
@@ -117,7 +122,7 @@ def test_inputs_by_name_and_number():
     ("candidates", "inputs", "message"),
     [
         (ROWS, {"lds": "LDS"}, "no column 'LDS'"),
-        (ROWS, {"ldz": 4}, "unknown input 'ldz'"),
+        (ROWS, {"ldz": 4}, "unexpected keyword argument 'ldz'"),
         (ROWS, {"lds": lambda c: -c["warps"]}, "lds, row 0: -4 is negative"),
         (ROWS, {"lds": [1, 2]}, "2 values for 5 candidates"),
         ({"lds": [1], "vgprs": [1, 2]}, {}, "differ in length"),
@@ -168,3 +173,117 @@ def test_nan_is_unknown():
                 0,
                 2,
             ]
+
+
+@pytest.mark.parametrize(
+    ("axes", "expected"),
+    [
+        ({"lds": "0:max:16k"}, [0, 16384, 32768, 49152, 65536]),
+        ({"lds": ["1m", "max", 8, "2k,1k"]}, [65536, 8, 2048, 1024]),
+        ({"BM": "32:128:32", "lds": 0}, [32, 64, 96, 128]),
+        ({"reduce": "max", "lds": 0}, ["max"]),
+        ({"version": ["2", "1"], "lds": 0}, ["2", "1"]),
+    ],
+)
+def test_axes_as_text(axes, expected):
+    (table,) = occsweep.prune_space("gfx942", axes)
+    assert table.column(0).to_pylist() == expected
+
+
+def test_a_2d_column_keeps_its_rows():
+    tiles = np.array([[64, 32], [512, 512], [128, 16]])
+    kept = occsweep.prune("gfx942", {"tile": tiles, "lds": [0, 70000, 8]})
+    assert kept["tile"].tolist() == [[64, 32], [128, 16]]
+
+
+class Kind(Enum):
+    HALF = 2
+    FULL = 4
+
+
+# Two candidates with pairs, so that mixing up rows and values gives no error of shape.
+PAIR = [
+    {"tile": (512, 256), "BM": 32768, "dtype": "fp32", "a": True, "b": True, "kind": Kind.FULL},
+    {"tile": (64, 128), "BM": 30000, "dtype": "fp16", "a": True, "b": False, "kind": Kind.HALF},
+]
+FOR_ONE_CANDIDATE = {
+    "indexed tuple": lambda c: c["tile"][0] * c["tile"][1],
+    "product of a tuple": lambda c: math.prod(c["tile"]),
+    "in": lambda c: (4 if "fp32" in c["dtype"] else 2) * c["BM"],
+    "in a string": lambda c: (4 if "32" in str(c["dtype"]) else 2) * c["BM"],
+    "formatted": lambda c: (4 if "32" in f"{c['dtype']}" else 2) * c["BM"],
+    "sliced text": lambda c: int(c["dtype"][2:]) // 8 * c["BM"],
+    "if": lambda c: 70000 if c["b"] else 0,
+    "max": lambda c: max(c["BM"], 31000) * 2 + 1,
+    "is": lambda c: 70000 if c["b"] is True else 0,
+    "enum": lambda c: 70000 if c["kind"] is Kind.FULL else 0,
+}
+
+
+@pytest.mark.parametrize("name", FOR_ONE_CANDIDATE)
+def test_a_function_for_one_candidate_is_refused_until_it_is_declared(name):
+    lds = FOR_ONE_CANDIDATE[name]
+    columns = {key: [row[key] for row in PAIR] for key in PAIR[0]}
+    for candidates in (PAIR, pd.DataFrame(PAIR), columns | {"tile": np.array(columns["tile"])}):
+        with pytest.raises(occsweep.BadType, match="per_candidate=True"):
+            occsweep.prune("gfx942", candidates, lds=lds)
+        why = occsweep.why_pruned("gfx942", candidates, lds=lds, per_candidate=True)
+        assert why["kept"].to_pylist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "lds",
+    [
+        lambda c: (c["a"] + c["b"]) * 40000,
+        lambda c: ((c["BM"] > 0) + (c["dtype"] == "fp32")) * 40000,
+        lambda c: (c["a"] - c["b"] + 1) * -40000 + 120000,
+        lambda c: np.where(~c["b"] & c["a"], 0, 70000),
+        lambda c: np.select([c["b"], c["a"]], [70000, 0]),
+        lambda c: np.where(np.isin(c["dtype"], ["fp32"]), 4, 2) * c.BM,
+        lambda c: np.array([{"fp32": 4, "fp16": 2}[name] for name in c["dtype"]]) * c["BM"],
+        lambda c: np.vectorize(lambda kind: kind.value)(c["kind"]) * c["BM"],
+        lambda c: pd.Series(c["dtype"]).map({"fp32": 4, "fp16": 2}) * c["BM"],
+    ],
+)
+def test_functions_of_whole_columns(lds):
+    assert occsweep.prune("gfx942", PAIR, lds=lds) == PAIR[1:]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_candidate_at_a_time_in_any_container(kind):
+    candidates, as_rows = KINDS[kind]
+    kept = occsweep.prune("gfx942", candidates, 2, per_candidate=True, **INPUTS)
+    assert as_rows(kept) == [ROWS[0], ROWS[3]]
+
+
+def test_one_candidate_at_a_time_in_a_space():
+    axes = {"tile": [(64, 64), (512, 256)], "bytes": np.array([2, 100], np.int8)}
+    chunks = occsweep.prune_space(
+        "gfx942", axes, lds=lambda c: math.prod(c.tile) * c.bytes, per_candidate=True
+    )
+    assert pa.concat_tables(chunks).to_pylist() == [{"tile": [64, 64], "bytes": 2}]
+
+
+@dataclass
+class Tile:
+    BM: int
+    vgprs: int
+
+
+@pytest.mark.parametrize("make", [Tile, namedtuple("Tile", "BM vgprs")])
+def test_objects_come_back_themselves(make):
+    tiles = [make(64, 600), make(64, 64), make(512, 64)]
+    (kept,) = occsweep.prune("gfx942", tiles, lds=lambda c: 256 * c.BM)
+    assert kept is tiles[1]
+
+
+def test_a_request_counts_only_at_one_size():
+    rows = [{"wg_size": 256}, {"wg_size": None}, {"wg_size": 256, "wg_min": 64}]
+    why = occsweep.why_pruned("gfx942", rows, 5, waves_per_eu_min=4, waves_per_eu_max=4)
+    assert why["resident_occupancy"].to_pylist() == [4, 8, 8]
+    assert why["reason"][0].as_py().endswith("for its waves-per-eu request")
+
+
+def test_a_bad_point_is_numbered_within_the_whole_space():
+    with pytest.raises(occsweep.BadValue, match="lds, row 7: -1 is negative"):
+        list(occsweep.prune_space("gfx942", {"x": range(9)}, lds=lambda c: 6 - c.x, chunk_rows=3))

@@ -113,9 +113,21 @@ def test_a_stored_sweep_of_format_1_is_still_whole(tmp_path):
     assert rows_of(tmp_path / "sweep") == rows_of(tmp_path / "new")
 
 
+def test_a_sweep_with_no_size_keeps_all_that_can_launch(tmp_path):
+    assert occsweep.sweep("gfx942", vgprs="8:max:8", launchable=True, out=tmp_path).rows == 64
+
+
+def test_an_unfinished_sweep_that_took_1024_threads_is_not_resumed(tmp_path):
+    shutil.copytree(RECORDED / "format-1-no-size", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "_SUCCESS").rename(tmp_path / "_INCOMPLETE")
+    shutil.rmtree(tmp_path / "target=gfx900")
+    with pytest.raises(FileExistsError, match="different sweep"):
+        occsweep.sweep("gfx942,gfx900", vgprs=[64, 200], out=tmp_path)
+
+
 def test_one_shape_is_computed_once(tmp_path, monkeypatch):
-    calls, real = [], writer.compute
-    monkeypatch.setattr(writer, "compute", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], writer.results
+    monkeypatch.setattr(writer, "results", lambda *args: calls.append(1) or real(*args))
     assert occsweep.sweep("gfx103?", out=tmp_path, **SMALL).files == 7
     assert len(calls) == 1
     assert len({path.stat().st_ino for path in tmp_path.glob("*/*")}) == 7
@@ -141,10 +153,41 @@ def test_the_standard_grid(cli, tmp_path):
             assert row == {key: expected[key] for key in row}
 
 
+def launchable_matrix_kernels(name):
+    t = occsweep.target(name)
+    return sum(
+        slow.workgroups(t, size, vgprs + agprs if t.agprs == "unified" else max(vgprs, agprs), 0, 0)
+        > 0
+        for size, vgprs, agprs in product(
+            [64, 128, 256, 512, 1024], range(8, 257, 8), range(0, 257, 16)
+        )
+    ) * (t.lds_per_workgroup // 1024 + 1)
+
+
+READY_MADE = {
+    "lds-study": lambda: dict.fromkeys(
+        ["gfx942", "gfx950", "gfx942-vgpr768", "gfx950-vgpr768"], 64 * 160
+    ),
+    "matrix-cores": lambda: {
+        name: launchable_matrix_kernels(name) for name in ("gfx908", "gfx90a", "gfx942", "gfx950")
+    },
+    "standard": lambda: {t.name: 32 * 64 * 8 * 129 for t in occsweep.targets()},
+    "waves-per-eu": lambda: {
+        "gfx90a": 5 * 32 * 17 * 8 * 8,
+        "gfx942": 5 * 32 * 17 * 8 * 8,
+        "gfx1100": 5 * 16 * 17 * 16 * 16,
+        "gfx1201": 5 * 16 * 17 * 16 * 16,
+    },
+}
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "sweep").glob("*.toml")), ids=lambda p: p.name)
 def test_ready_made_definitions(cli, path):
     run = cli("sweep", path, "--summary")
-    assert (run.status, run.out.split()[:4]) == (0, ["target", "occupancy", "limited_by", "rows"])
+    counts = Counter()
+    for line in run.out.splitlines()[1:]:
+        counts[line.split()[0]] += int(line.split()[-1])
+    assert (run.status, counts) == (0, READY_MADE[path.stem]())
 
 
 def test_flags_override_the_definition(cli, tmp_path):
@@ -239,4 +282,4 @@ def test_a_summary_in_a_file_or_folder(cli, tmp_path):
     assert rows_of(tmp_path / "counts") == expected
     assert cli(*flags, "-o", tmp_path / "rows").status == 0
     assert "holds a sweep" in cli(*flags, "--summary", "-o", tmp_path / "rows").err
-    assert "give -o DIR" in cli(*flags).err
+    assert "give --out for the rows, or --summary" in cli(*flags).err

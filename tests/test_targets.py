@@ -17,7 +17,7 @@ def test_counts():
 
 @pytest.mark.parametrize("release", [21, 22, 23, 24])
 def test_invariants_of_every_row(release):
-    for t in occsweep.targets(release):
+    for t in occsweep.targets(llvm=release):
         assert occsweep.target(t.name.upper(), llvm=release) == t == pickle.loads(pickle.dumps(t))
         assert t.hardware == occsweep.target(t.name).shape[0]
         assert t.vgpr_file % t.vgpr_granule == t.lds_pool % t.lds_granule == 0
@@ -69,7 +69,7 @@ def test_spellings(spelling, name):
         ("gfx1100", {"dynamic_vgpr_block_size": 16}, "gfx12 or later"),
         ("gfx1200", {"dynamic_vgpr_block_size": 8}, "16 or 32"),
         ("gfx1250", {"llvm": 21}, "first appears in LLVM 22"),
-        ("gfx942", {"llvm": 20}, "llvm must be one of"),
+        ("gfx942", {"llvm": 20}, "`llvm=` must be one of"),
     ],
 )
 def test_refusals(name, modes, message):
@@ -81,7 +81,7 @@ def test_several():
     names = [t.name for t in select(["MI300X, gfx942", "GFX110[01]*", occsweep.target("gfx90a")])]
     modes = ["", "-cu", "-w64", "-w64-cu"]
     assert names == ["gfx942", *(f"gfx110{n}{mode}" for n in (0, 1) for mode in modes), "gfx90a"]
-    assert select("all", 22) == occsweep.targets(22)
+    assert select("all", 22) == occsweep.targets(llvm=22)
     with pytest.raises(ValueError, match="no target of LLVM 24 matches"):
         select("gfx99*")
 

@@ -3,43 +3,67 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from occsweep.errors import BadType, BadValue, MissingExtra
 from occsweep.facts import Target, target, targets, what_if
 from occsweep.kernel import Occupancy
-from occsweep.kernel.single import budget, occupancy, register_limits, waves_per_eu
+from occsweep.kernel.single import (
+    Budget,
+    RegisterLimits,
+    WavesPerEu,
+    budget,
+    occupancy,
+    register_limits,
+    waves_per_eu,
+)
 from occsweep.version import __version__
-
-if TYPE_CHECKING:
-    from occsweep.arrow.bulk import evaluate
-    from occsweep.lookup.header import c_header
-    from occsweep.lookup.tables import tables
-    from occsweep.pictures.curves import plot_kernel
-    from occsweep.pictures.heatmap import plot_heatmap
-    from occsweep.readers.compiled.run import inspect
-    from occsweep.readers.tabular.run import annotate
-    from occsweep.sweeps.definition import read_definition
-    from occsweep.sweeps.run import sweep
-    from occsweep.tuners.candidates import prune, why_pruned
-    from occsweep.tuners.spaces import prune_space
 
 # These need pyarrow, whose import takes longer than all the rest.
 _ON_FIRST_USE = {
-    "evaluate": "arrow.bulk",
+    "evaluate": "rows.evaluate",
     "c_header": "lookup.header",
     "tables": "lookup.tables",
-    "inspect": "readers.compiled.run",
-    "annotate": "readers.tabular.run",
+    "inspect": "reports.inspect",
+    "annotate": "reports.annotate",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
-    "prune": "tuners.candidates",
-    "why_pruned": "tuners.candidates",
-    "prune_space": "tuners.spaces",
+    "SweepResult": "sweeps.run",
+    "prune": "tuners.prune",
+    "prune_space": "tuners.prune",
+    "why_pruned": "tuners.prune",
     "plot_kernel": "pictures.curves",
     "plot_heatmap": "pictures.heatmap",
 }
 
+if TYPE_CHECKING:
+    from occsweep.lookup.header import c_header
+    from occsweep.lookup.tables import tables
+    from occsweep.pictures.curves import plot_kernel
+    from occsweep.pictures.heatmap import plot_heatmap
+    from occsweep.reports.annotate import annotate
+    from occsweep.reports.inspect import inspect
+    from occsweep.rows.evaluate import evaluate
+    from occsweep.sweeps.definition import read_definition
+    from occsweep.sweeps.run import SweepResult, sweep
+    from occsweep.tuners.prune import prune, prune_space, why_pruned
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'occsweep' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"occsweep.{_ON_FIRST_USE[name]}"), name)
+        return globals()[name]
+
+
 __all__ = [
+    "BadType",
+    "BadValue",
+    "Budget",
+    "MissingExtra",
     "Occupancy",
+    "RegisterLimits",
+    "SweepResult",
     "Target",
+    "WavesPerEu",
     "__version__",
     "annotate",
     "budget",
@@ -61,13 +85,6 @@ __all__ = [
     "what_if",
     "why_pruned",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'occsweep' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"occsweep.{_ON_FIRST_USE[name]}"), name)
-    return globals()[name]
 
 
 def __dir__() -> list[str]:

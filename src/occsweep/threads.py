@@ -16,7 +16,7 @@ def thread_count(threads: int | None) -> int:
         affinity = getattr(os, "sched_getaffinity", None)
         return len(affinity(0)) if affinity else os.cpu_count() or 1
     if operator.index(threads) < 1:
-        raise ValueError(f"threads must be at least 1, not {threads}")
+        raise ValueError(f"`threads=` must be at least 1, not {threads}")
     return threads
 
 

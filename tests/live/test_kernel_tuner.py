@@ -9,6 +9,8 @@ from kernel_tuner.util import check_restrictions
 import occsweep
 import slow
 from occsweep.tuners.kernel_tuner import restriction
+from pages import run_page
+from support import ROOT
 
 PARAMS = {
     "tile": [1, 4, 16, 64],
@@ -54,3 +56,8 @@ def test_one_parameter_and_other_names():
     ours = restriction("gfx942", params, block_size_names=["threads"], vgprs=200)
     assert sorted(Searchspace(params, ours, 1024).list) == [(64,), (512,)]
     assert Searchspace(params, restriction("gfx942", params, vgprs=200), 1024).size == 3
+
+
+def test_the_example_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page(ROOT / "docs" / "pruning.md", live=True) == 1

@@ -111,7 +111,7 @@ def test_real_kernels(target, cache):
     assert too_high
 
     alone = shutil.copy(found[0]["file"], cache / "alone")
-    with pytest.warns(UserWarning, match="--dynamic-lds"):
+    with pytest.warns(UserWarning, match="dynamic_lds="):
         occsweep.inspect(alone)
 
 
@@ -135,7 +135,12 @@ def test_wrapped_kernels_and_failures():
         shortlist("gfx942", fill, {"out": "*i32"})
 
 
+def test_prune_takes_configs():
+    configs = [config(), config(512, 128), config(warps=32)]
+    assert occsweep.prune("gfx942", configs, lds=lambda c: 2 * c["BM"] * c["BK"]) == configs[:1]
+
+
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT)
-    assert run_page(ROOT / "docs" / "pruning.md", live=True) == 4
+    assert run_page(ROOT / "docs" / "triton.md", live=True) == 3

@@ -16,10 +16,10 @@ HUGE = 2**31 - 1
 
 def subjects(release):
     """Every target, and some with dynamic VGPRs or without the trap handler."""
-    yield from occsweep.targets(release)
+    yield from occsweep.targets(llvm=release)
     for name in ("gfx600", "gfx700", "gfx802", "gfx900", "gfx90a", "gfx1100"):
         yield occsweep.target(name, trap_handler=False, llvm=release)
-    for each in occsweep.targets(release):
+    for each in occsweep.targets(llvm=release):
         if each.processor in ("gfx1200", "gfx1250", "gfx1310"):
             for block in (16, 32):
                 yield occsweep.target(each, dynamic_vgpr_block_size=block)

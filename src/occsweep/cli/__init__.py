@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from occsweep.cli.common import Parser, complain
+from occsweep.errors import BadType, MissingExtra
 from occsweep.version import __version__
 
 _COMMANDS = {
@@ -49,6 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("error", "interrupted")
         return 130
-    except (ValueError, TypeError, OSError, ImportError, NotImplementedError) as error:
+    except (ValueError, BadType, OSError, MissingExtra) as error:
         complain("error", error)
         return 1

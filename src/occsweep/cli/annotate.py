@@ -2,10 +2,10 @@
 
 import argparse
 
-from occsweep.arrow.files import check_output
 from occsweep.cli import common
 from occsweep.cli.show import emit
-from occsweep.readers.tabular.run import annotating
+from occsweep.reports.annotate import annotating
+from occsweep.rows.files import check_output
 
 
 def _pair(text: str) -> tuple[str, str]:

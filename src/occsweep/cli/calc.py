@@ -11,6 +11,7 @@ from occsweep import facts
 from occsweep.cli import common
 from occsweep.cli.calc_report import Question, answer, report, warnings_for
 from occsweep.facts.features import normal_triple, target_for_llvm_flags
+from occsweep.kernel.columns import INPUTS
 from occsweep.text import parse_size
 
 
@@ -32,9 +33,14 @@ def add_arguments(parser: common.Parser) -> None:
         default=[],
         help="wavefrontsize32, wavefrontsize64, cumode, trap-handler",
     )
-    add("wg-size", "flat-workgroup-size", metavar="N|MIN:MAX", help="default 1:1024")
+    add(
+        "wg-size",
+        "flat-workgroup-size",
+        metavar="N|MIN:MAX",
+        help="default 1:1024, with residency at the most favourable size",
+    )
     for name in ("vgprs", "agprs", "sgprs", "lds"):
-        add(name, metavar="N", help=common.MEANINGS[name])
+        add(name, metavar="N", help=INPUTS[name].meaning)
     add("dynamic-vgpr-block-size", metavar="N", help="16 or 32, on gfx12 and later")
     add("waves-per-eu", metavar="MIN[,MAX]", help="an amdgpu-waves-per-eu request")
     add(

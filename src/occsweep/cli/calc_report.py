@@ -8,6 +8,7 @@ from typing import Any
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel import Occupancy, kernel_for
 from occsweep.kernel.advice import why_blocked
+from occsweep.kernel.columns import Policy
 from occsweep.kernel.single import WavesPerEu, occupancy, register_limits, waves_per_eu
 from occsweep.text import printable
 
@@ -25,14 +26,18 @@ class Question:
     sgprs: int | None
     lds: int | None
     request: tuple[int, int | None] | None
-    policy: str
+    policy: Policy
     limits: bool
 
     @property
     def inputs(self) -> dict[str, Any]:
-        wg_min, wg_size = self.sizes or (1, MAX_WG_SIZE)
+        wg_min, wg_size = self.sizes or (None, None)
         counts = {"vgprs": self.vgprs, "agprs": self.agprs, "sgprs": self.sgprs, "lds": self.lds}
         return {"wg_min": wg_min, "wg_size": wg_size} | counts
+
+    @property
+    def largest_size(self) -> int:
+        return self.sizes[1] if self.sizes else MAX_WG_SIZE
 
     @property
     def request_inputs(self) -> dict[str, Any]:
@@ -94,7 +99,11 @@ def answer(q: Question) -> dict[str, Any]:
 
 def report(q: Question) -> str:
     sections = [_target, _inputs, _constraints, _result]
-    sections += [_limits] * q.limits + [_residency] + [_request] * bool(q.request)
+    if q.limits:
+        sections.append(_limits)
+    sections.append(_residency)
+    if q.request:
+        sections.append(_request)
     body = ("\n".join(section(q)) for section in sections)
     return "\n\n".join(
         [f"occsweep calc - AMDGPU occupancy, as LLVM {q.target.llvm} computes it", *body]
@@ -172,7 +181,7 @@ def _group_hints(q: Question, lds: int | None, wg_size: int | None) -> Iterator[
     if lds is not None:
         yield f"      LDS <= {lds} bytes (currently {q.lds})"
     if wg_size is not None:
-        yield f"      workgroup size <= {wg_size} (currently {q.inputs['wg_size']})"
+        yield f"      workgroup size <= {wg_size} (currently {q.largest_size})"
 
 
 def _limits(q: Question) -> Iterator[str]:
@@ -183,8 +192,9 @@ def _limits(q: Question) -> Iterator[str]:
 
 
 def _residency(q: Question) -> Iterator[str]:
-    r, size = q.result, q.inputs["wg_size"]
-    yield f"Residency (whole workgroups of {size} threads)"
+    r = q.result
+    size = f"{q.largest_size} threads" if q.sizes else "the most favourable size"
+    yield f"Residency (whole workgroups of {size})"
     if q.agprs and q.target.agprs != "none":
         yield _line("VGPRs with AGPRs", f"{q.vgprs or 0} and {q.agprs} take {q.total_vgprs}")
     yield _line("Workgroups per CU", r.workgroups)

@@ -1,6 +1,7 @@
 """Flags and messages that the commands share."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -9,16 +10,6 @@ from occsweep import facts
 from occsweep.kernel.columns import POLICIES
 from occsweep.text import describe, parse_size, printable
 
-MEANINGS = {
-    "wg_size": "threads per workgroup, or the top of a range",
-    "wg_min": "the bottom of a range of workgroup sizes",
-    "vgprs": "VGPRs per lane: architectural if AGPRs are given, else the total",
-    "agprs": "AGPRs per lane",
-    "sgprs": "SGPRs per wave, with VCC, flat scratch and XNACK",
-    "lds": "LDS bytes per workgroup, static plus dynamic",
-    "waves_per_eu_min": "the minimum of an amdgpu-waves-per-eu request",
-    "waves_per_eu_max": "the maximum of an amdgpu-waves-per-eu request",
-}
 AXIS_HELP = (
     "An AXIS is a comma list of values and inclusive ranges FROM:TO[:STEP]. Sizes take k or m"
     " (base 1024), and max is the target's limit: --lds 0:max:1k, --wg-size 64,128,256."
@@ -28,7 +19,17 @@ FILE_HELP = "write to a .parquet, .csv, .tsv or .json file instead of printing"
 
 
 def complain(level: str, problem: object) -> None:
-    print(f"occsweep: {level}: {printable(describe(problem))}", file=sys.stderr)
+    print(f"occsweep: {level}: {printable(_with_flags(describe(problem)))}", file=sys.stderr)
+
+
+def _with_flags(message: str) -> str:
+    """The library names keywords, as in `out=`, `summary=True` or `column={'lds': 'NAME'}`."""
+
+    def as_flag(match: re.Match[str]) -> str:
+        name, key, value = match.groups()
+        return f"{flag(name)} {key}={value}" if key else flag(name)
+
+    return re.sub(r"`([a-z_]+)=(?:True|\{'(\w+)': '([^`]*)'\})?`", as_flag, message)
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,7 +52,7 @@ def flag(name: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def size(text: str) -> int:

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep import facts
-from occsweep.arrow.files import check_output
 from occsweep.cli import common
 from occsweep.cli.show import emit, print_tables
 from occsweep.kernel.advice import next_step, next_workgroup, why_blocked
 from occsweep.kernel.columns import choose_columns
-from occsweep.readers.compiled.run import inspect
+from occsweep.reports.inspect import inspect
+from occsweep.rows.files import check_output
 
 _FOOTNOTES = {
     "bound": "1..N: the kernel states only a bound, and residency is for N threads; --wg-size"

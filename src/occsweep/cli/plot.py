@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from occsweep.cli import common
+from occsweep.grids.axes import Axis
 from occsweep.kernel.columns import INPUTS
 from occsweep.pictures.curves import plot_kernel
 from occsweep.pictures.heatmap import VALUES, plot_heatmap
-from occsweep.sweeps import axes
 
 
 def _input(text: str) -> str:
@@ -23,7 +23,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("-o", "--out", required=True, metavar="FILE", help="a .png or .svg file")
     add("--target", required=True, action="append", metavar="T", help=common.TARGETS_HELP)
     for name in INPUTS:
-        add(common.flag(name), metavar="N|AXIS", help=common.MEANINGS[name])
+        add(common.flag(name), metavar="N|AXIS", help=INPUTS[name].meaning)
     for name in ("x", "y"):
         add(
             f"--{name}",
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
             f" here: {', '.join(varying) or '--value without an axis'}"
         )
     for key in inputs.keys() - set(varying):
-        inputs[key] = min(axes.Axis(key, inputs[key]).on(chip)[0] for chip in chosen)
+        inputs[key] = min(Axis(key, inputs[key]).on(chip)[0] for chip in chosen)
     inputs |= {"policy": args.policy} if args.policy else {}
     if varying:
         x = args.x or others.pop(0)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from occsweep.arrow.files import write_file
+from occsweep.rows.files import write_file
 from occsweep.text import printable
 
 

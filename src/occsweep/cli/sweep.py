@@ -29,7 +29,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("-o", "--out", metavar="DIR", help="a folder or URI; with --summary, a file")
     add("--target", action="append", metavar="T", help=common.TARGETS_HELP + " (default all)")
     for name in INPUTS:
-        add(common.flag(name), action="append", metavar="AXIS", help=common.MEANINGS[name])
+        add(common.flag(name), action="append", metavar="AXIS", help=INPUTS[name].meaning)
     common.add_columns(parser)
     common.add_release(parser)
     common.add_policy(parser)

@@ -4,7 +4,7 @@ import argparse
 
 from occsweep.cli import common
 from occsweep.lookup.header import c_header
-from occsweep.lookup.tables import FORMATS, tables
+from occsweep.lookup.tables import FORMATS, Format, tables
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: common.Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     chosen = common.chosen_targets(args, args.target)
-    kind = args.format or ("c" if (args.out or "").endswith(".h") else "parquet")
+    kind: Format = args.format or ("c" if (args.out or "").endswith(".h") else "parquet")
     if args.out:
         boxes = len(tables(chosen, out=args.out, format=kind)["occupancy"])
         what = "lookup functions" if kind == "c" else f"{boxes:,} boxes"

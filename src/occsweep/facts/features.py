@@ -59,9 +59,10 @@ def target_for_llvm_flags(
     elif switches.get(f"wavefrontsize{base.wave_size}") is False:
         if len(row["wave_sizes"]) == 1:
             raise ValueError(f"{base.processor} has only wave{base.wave_size}")
+        other = 32 if base.wave_size == 64 else 64
         warnings.warn(
             f"as in LLVM, -wavefrontsize{base.wave_size} alone changes nothing;"
-            f" turn on the other size with +wavefrontsize{96 - base.wave_size}",
+            f" turn on the other size with +wavefrontsize{other}",
             stacklevel=2,
         )
 

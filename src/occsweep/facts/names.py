@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
+from occsweep.errors import BadType
 from occsweep.facts.modes import build
 from occsweep.facts.records import Target
-from occsweep.facts.releases import NEWEST, check_release, processors, read_rows
+from occsweep.facts.releases import check_release, processors, read_rows
 
 TargetLike = str | Target
 Targets = TargetLike | Iterable[TargetLike]
@@ -89,7 +90,23 @@ def target(
     trap_handler: bool | None = None,
     llvm: int | None = None,
 ) -> Target:
-    """The target that `name` spells, in the given modes, as LLVM `llvm` (default 24) sees it."""
+    """One target, with its hardware facts.
+
+    Parameters
+    ----------
+    name
+        A processor, a target ID, a product, or a `Target` to change.
+    wave_size, cu_mode, dynamic_vgpr_block_size, trap_handler
+        Its modes, where the name does not state them.
+    llvm
+        The release whose facts to give; by default the newest.
+
+    Examples
+    --------
+    >>> chip = occsweep.target("RX 7900 XTX", wave_size=64)
+    >>> chip.name, chip.vgpr_file
+    ('gfx1100-w64', 768)
+    """
     given = {
         "wave_size": wave_size,
         "cu_mode": cu_mode,
@@ -110,7 +127,7 @@ def target(
         processor, modes = _parse(name.name)
         return build(processor, check_release(given.pop("llvm", name.llvm)), **modes | given)
     if not isinstance(name, str):
-        raise TypeError(f"a target is a name or a Target, not {name!r}")
+        raise BadType(f"a target is a name or a Target, not {name!r}")
     processor, modes = _parse(name)
     for key, value in given.items():
         if modes.setdefault(key, value) != value:
@@ -118,8 +135,26 @@ def target(
     return build(processor, check_release(llvm), **modes)
 
 
-def targets(llvm: int | None = NEWEST) -> list[Target]:
-    """Every processor of the release, in each wave size and in WGP and CU mode."""
+def targets(names: Targets = "all", *, llvm: int | None = None) -> list[Target]:
+    """Several targets, in order and each once.
+
+    Parameters
+    ----------
+    names
+        A name, a comma list, a glob like "gfx11*", a list of those, or "all": every processor
+        of the release, in each wave size and in WGP and CU mode.
+    llvm
+        The release whose facts to give; by default the newest.
+
+    Examples
+    --------
+    >>> [each.name for each in occsweep.targets("gfx1100*")]
+    ['gfx1100', 'gfx1100-cu', 'gfx1100-w64', 'gfx1100-w64-cu']
+    """
+    return select(names, llvm)
+
+
+def _every_target(llvm: int | None) -> list[Target]:
     llvm = check_release(llvm)
     return [
         build(processor, llvm, wave_size, cu_mode)
@@ -139,7 +174,8 @@ def select(
     """
     extra = {each.name: each for each in what_ifs}
     chosen: dict[str, Target] = {}
-    for item in [names] if isinstance(names, TargetLike) else names:
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    for item in cast(Iterable[TargetLike], [names] if is_one else names):
         words = [w for w in item.split(",") if w.strip()] if isinstance(item, str) else [item]
         for word in words:
             for found in _expand(word, llvm, extra):
@@ -156,7 +192,7 @@ def _expand(word: TargetLike, llvm: int | None, extra: dict[str, Target]) -> lis
         if pattern in extra:
             return [extra[pattern]]
         if pattern == "all" or any(char in pattern for char in "*?["):
-            every = [*targets(llvm), *extra.values()]
+            every = [*_every_target(llvm), *extra.values()]
             found = [each for each in every if pattern == "all" or fnmatchcase(each.name, pattern)]
             if not found:
                 raise ValueError(f"no target of LLVM {check_release(llvm)} matches {word!r}")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
+from occsweep.errors import BadType
+
 MAX_VALUE = 2**31 - 1
 MAX_WG_SIZE = 1024
 # Where AGPRs are used, an instruction names at most this many registers of either kind.
@@ -66,7 +68,7 @@ class Facts:
             if value is None and key in _OPTIONAL:
                 continue
             if type(value) is not int:
-                raise TypeError(f"{key} must be an integer, not {value!r}")
+                raise BadType(f"{key} must be an integer, not {value!r}")
             if not lowest <= value <= highest:
                 raise ValueError(f"{key} = {value} is outside the supported {lowest}..{highest}")
         if type(self.wave_size) is not int or self.wave_size not in (32, 64):
@@ -136,20 +138,6 @@ class Target(Facts):
     def shape(self) -> tuple[Facts, Facts]:
         """The compiler's and the hardware's facts: targets of equal shape give equal results."""
         return Facts(**values_of(self)), self.hardware
-
-    def limit(self, column: str) -> int:
-        """The most of an input with which a kernel can launch: what `max` means in an axis."""
-        hardware = self.hardware
-        return {
-            "wg_size": MAX_WG_SIZE,
-            "wg_min": MAX_WG_SIZE,
-            "vgprs": hardware.vgpr_addressable,
-            "agprs": 0 if hardware.agprs == "none" else MAX_REGISTER_CLASS,
-            "sgprs": hardware.max_sgprs,
-            "lds": hardware.lds_per_workgroup,
-            "waves_per_eu_min": hardware.max_waves,
-            "waves_per_eu_max": hardware.max_waves,
-        }[column]
 
     def __hash__(self) -> int:
         # Every scalar call hashes its target, and a string caches its hash.

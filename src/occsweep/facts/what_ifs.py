@@ -2,21 +2,63 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
+from occsweep.errors import BadType
 from occsweep.facts.names import TargetLike, spells_a_processor, target
-from occsweep.facts.records import BOUNDS, Facts, Target, values_of
+from occsweep.facts.records import Facts, Target, values_of
 from occsweep.text import parse_size
 
-CHANGEABLE = ("wave_size", "agprs", *BOUNDS)
 # A name becomes a folder, a partition value and part of a C identifier.
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
-def what_if(base: TargetLike, name: str, *, llvm: int | None = None, **facts: Any) -> Target:
-    """A target called `name` that is `base` but for `facts`, such as `vgpr_file=768`.
+class FactChanges(TypedDict, total=False):
+    """A size may be text like "128k"."""
 
-    Each fact is taken as it stands, for the wave size and CU mode of `base`.
+    wave_size: int | str
+    max_waves: int | str
+    simds: int | str
+    barriers: int | str
+    vgpr_file: int | str
+    vgpr_granule: int | str
+    vgpr_addressable: int | str
+    agprs: Literal["none", "separate", "unified"]
+    sgpr_file: int | str | None
+    sgpr_granule: int | str | None
+    sgpr_addressable: int | str
+    sgpr_extra: int | str
+    sgpr_reserve: int | str
+    sgpr_fixed: int | str | None
+    lds_pool: int | str
+    lds_per_workgroup: int | str
+    lds_granule: int | str
+
+
+CHANGEABLE = tuple(FactChanges.__annotations__)
+
+
+def what_if(
+    base: TargetLike, name: str, *, llvm: int | None = None, **facts: Unpack[FactChanges]
+) -> Target:
+    """Hardware that does not exist: a target that is `base` but for some facts.
+
+    Parameters
+    ----------
+    base
+        The target to start from.
+    name
+        The new target's name: lower-case letters, digits, "-" and "_".
+    llvm
+        The release whose facts to start from; by default the newest.
+    facts
+        Each is taken as it stands, for the wave size and CU mode of `base`.
+
+    Examples
+    --------
+    >>> roomy = occsweep.what_if("gfx942", "roomy", vgpr_file=768)
+    >>> occsweep.occupancy(roomy, wg_size=256, vgprs=96).occupancy
+    8
     """
     real = target(base, llvm=llvm)
     if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -40,7 +82,7 @@ def what_if(base: TargetLike, name: str, *, llvm: int | None = None, **facts: An
             hardware=Facts(**values_of(real.hardware) | _completed(real.hardware, changes)),
             **_completed(real, changes),
         )
-    except (TypeError, ValueError) as error:
+    except (BadType, ValueError) as error:
         raise type(error)(f"what-if target {name}: {error}") from None
 
 

@@ -1,14 +1,80 @@
-"""The names and types of the columns, in the kernel's order."""
+"""One record for each input and each output, in the kernel's order."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple, get_args
+
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_WG_SIZE, Facts
 
 # In arrays handed to the kernel and taken from it, this stands for null.
 NONE = -1
 
+Policy = Literal["llvm", "relaxed"]
+POLICIES: tuple[Policy, ...] = get_args(Policy)
+ColumnChoice = str | Iterable[str] | None
+
+
+class InputColumn(NamedTuple):
+    meaning: str
+    title: str  # on a picture's axis
+    limit: Callable[[Facts], int]  # the most with which a kernel launches: `max` in an axis
+    lowest: int = 0
+
+
+INPUTS = {
+    "wg_size": InputColumn(
+        "threads per workgroup, or the top of a range",
+        "Workgroup size (threads)",
+        lambda _: MAX_WG_SIZE,
+        lowest=1,
+    ),
+    "wg_min": InputColumn(
+        "the bottom of a range of workgroup sizes",
+        "Smallest workgroup size (threads)",
+        lambda _: MAX_WG_SIZE,
+        lowest=1,
+    ),
+    "vgprs": InputColumn(
+        "VGPRs per lane: architectural if AGPRs are given, else the total",
+        "VGPRs per lane",
+        lambda hardware: hardware.vgpr_addressable,
+    ),
+    "agprs": InputColumn(
+        "AGPRs per lane",
+        "AGPRs per lane",
+        lambda hardware: 0 if hardware.agprs == "none" else MAX_REGISTER_CLASS,
+    ),
+    "sgprs": InputColumn(
+        "SGPRs per wave, with VCC, flat scratch and XNACK",
+        "SGPRs per wave",
+        lambda hardware: hardware.max_sgprs,
+    ),
+    "lds": InputColumn(
+        "LDS bytes per workgroup, static plus dynamic",
+        "LDS per workgroup (KiB)",
+        lambda hardware: hardware.lds_per_workgroup,
+    ),
+    "waves_per_eu_min": InputColumn(
+        "the minimum of an amdgpu-waves-per-eu request",
+        "Requested waves per EU, minimum",
+        lambda hardware: hardware.max_waves,
+    ),
+    "waves_per_eu_max": InputColumn(
+        "the maximum of an amdgpu-waves-per-eu request",
+        "Requested waves per EU, maximum",
+        lambda hardware: hardware.max_waves,
+    ),
+}
 REQUEST_INPUTS = ("waves_per_eu_min", "waves_per_eu_max")
-INPUTS = ("wg_size", "wg_min", "vgprs", "agprs", "sgprs", "lds", *REQUEST_INPUTS)
-POLICIES = ("llvm", "relaxed")
+
+
+class OutputColumn(NamedTuple):
+    meaning: str
+    group: Literal["default", "optional", "request"] = "default"
+    kind: Literal["int", "bool", "text"] = "int"
+    nullable: bool = False
+    labels: tuple[str, ...] = ()  # the kernel gives a text column as indices into these
+    # Whether it is the same for all values of an input that lie on one of the kernel's steps.
+    stepwise: bool = True
 
 
 def _sets_of(*names: str) -> tuple[str, ...]:
@@ -19,55 +85,92 @@ def _sets_of(*names: str) -> tuple[str, ...]:
     )
 
 
-# The kernel gives a text column as indices into its labels.
-LABELS = {
-    "limited_by": _sets_of("wg_lds", "vgprs", "sgprs"),
-    "blocked_by": (*_sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
-}
-
-
-class Column(NamedTuple):
-    kind: str  # "int", "bool" or "text"
-    group: str = "default"  # or "optional", or "request"
-    nullable: bool = False
-
-
 OUTPUTS = {
-    "occupancy": Column("int"),
-    "occupancy_min": Column("int"),
-    "occupancy_wg_lds": Column("int"),
-    "occupancy_vgprs": Column("int"),
-    "occupancy_sgprs": Column("int"),
-    "limited_by": Column("text"),
-    "next_vgprs": Column("int", nullable=True),
-    "next_sgprs": Column("int", nullable=True),
-    "next_lds": Column("int", nullable=True),
-    "next_wg_size": Column("int", nullable=True),
-    "workgroups": Column("int"),
-    "resident_occupancy": Column("int"),
-    "launchable": Column("bool"),
-    "occupancy_wg_lds_min": Column("int", "optional"),
-    "llvm_next_lds": Column("int", "optional", nullable=True),
-    "llvm_next_wg_size": Column("int", "optional", nullable=True),
-    "best_wg_size": Column("int", "optional", nullable=True),
-    "spare_vgprs": Column("int", "optional", nullable=True),
-    "spare_lds": Column("int", "optional", nullable=True),
-    "resident_occupancy_max": Column("int", "optional"),
-    "blocked_by": Column("text", "optional", nullable=True),
-    "target_waves_min": Column("int", "request"),
-    "target_waves_max": Column("int", "request"),
-    "request_honored": Column("bool", "request"),
-    "final_occupancy": Column("int", "request"),
-    "request_met": Column("bool", "request"),
+    "occupancy": OutputColumn("The compiler's figure, in waves per SIMD"),
+    "occupancy_min": OutputColumn("The bottom of the range that the compiler gives"),
+    "occupancy_wg_lds": OutputColumn("What the workgroup size and LDS alone allow"),
+    "occupancy_vgprs": OutputColumn("What the VGPRs alone allow"),
+    "occupancy_sgprs": OutputColumn("What the SGPRs alone allow"),
+    "limited_by": OutputColumn(
+        "The limits that tie, of `wg_lds`, `vgprs` and `sgprs`, joined by `+`",
+        kind="text",
+        labels=_sets_of("wg_lds", "vgprs", "sgprs"),
+    ),
+    "next_vgprs": OutputColumn(
+        "The most VGPRs, as a total, that lift that limit by one wave", nullable=True
+    ),
+    "next_sgprs": OutputColumn("The most SGPRs that lift that limit by one wave", nullable=True),
+    "next_lds": OutputColumn("The most LDS that lifts that limit by one wave", nullable=True),
+    "next_wg_size": OutputColumn(
+        "The largest smaller size that lifts that limit by one wave", nullable=True
+    ),
+    "workgroups": OutputColumn("Whole workgroups per CU"),
+    "resident_occupancy": OutputColumn("The waves per SIMD that those workgroups make"),
+    "launchable": OutputColumn("Whether one workgroup fits", kind="bool"),
+    "occupancy_wg_lds_min": OutputColumn("The bottom of the workgroup and LDS range", "optional"),
+    "llvm_next_lds": OutputColumn(
+        "The LDS hint of LLVM's calculator, which can miss",
+        "optional",
+        nullable=True,
+        stepwise=False,
+    ),
+    "llvm_next_wg_size": OutputColumn(
+        "The size hint of LLVM's calculator, which can miss",
+        "optional",
+        nullable=True,
+        stepwise=False,
+    ),
+    "best_wg_size": OutputColumn(
+        "The largest size, up to `wg_size`, with the most resident waves",
+        "optional",
+        nullable=True,
+        stepwise=False,
+    ),
+    "spare_vgprs": OutputColumn(
+        "The VGPRs that can be added without losing a workgroup",
+        "optional",
+        nullable=True,
+        stepwise=False,
+    ),
+    "spare_lds": OutputColumn(
+        "The LDS that can be added without losing a workgroup",
+        "optional",
+        nullable=True,
+        stepwise=False,
+    ),
+    "resident_occupancy_max": OutputColumn(
+        "The highest resident occupancy of any size in the range", "optional"
+    ),
+    "blocked_by": OutputColumn(
+        "Null if it launches. Else what is too large, of `wg_size`, `vgprs`, `agprs`, `sgprs` and"
+        " `lds`, joined by `+`; or `no_room` if only the whole workgroup is",
+        "optional",
+        kind="text",
+        nullable=True,
+        labels=(*_sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
+    ),
+    "target_waves_min": OutputColumn("The fewest waves that the compiler aims for", "request"),
+    "target_waves_max": OutputColumn("The most waves that the compiler aims for", "request"),
+    "request_honored": OutputColumn(
+        "False if the compiler silently ignores the request", "request", kind="bool"
+    ),
+    "final_occupancy": OutputColumn(
+        "The compiler's figure after it pads the register counts", "request"
+    ),
+    "request_met": OutputColumn(
+        "Whether `final_occupancy` reaches the requested minimum", "request", kind="bool"
+    ),
 }
 
 
-def choose_columns(columns: str | Iterable[str] | None, inputs: Iterable[str]) -> tuple[str, ...]:
+def choose_columns(columns: ColumnChoice, inputs: Iterable[str]) -> tuple[str, ...]:
     """The outputs that `columns` asks for. `default` and `all` stand for those sets."""
-    request = {"request"} if set(inputs) & set(REQUEST_INPUTS) else set()
-    sets = {"default": {"default"} | request, "all": {"default", "optional"} | request}
-    if columns is None or isinstance(columns, str):
-        columns = [name.strip() for name in ("default" if columns is None else columns).split(",")]
+    default = {"default", "request"} if set(inputs) & set(REQUEST_INPUTS) else {"default"}
+    sets = {"default": default, "all": default | {"optional"}}
+    if columns is None:
+        columns = ["default"]
+    elif isinstance(columns, str):
+        columns = [name.strip() for name in columns.split(",")]
     chosen: list[str] = []
     for name in columns:
         if name in sets:
@@ -77,11 +180,10 @@ def choose_columns(columns: str | Iterable[str] | None, inputs: Iterable[str]) -
         else:
             raise ValueError(f"unknown output column {name!r}; choose from {', '.join(OUTPUTS)}")
     if not chosen:
-        raise ValueError("columns is empty; name at least one output")
+        raise ValueError("`columns=` is empty; name at least one output")
     return tuple(dict.fromkeys(chosen))
 
 
-def is_relaxed(policy: str) -> bool:
+def check_policy(policy: str) -> None:
     if policy not in POLICIES:
-        raise ValueError(f"policy must be 'llvm' or 'relaxed', not {policy!r}")
-    return policy == "relaxed"
+        raise ValueError(f"`policy=` must be 'llvm' or 'relaxed', not {policy!r}")

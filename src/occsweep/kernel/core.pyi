@@ -3,53 +3,80 @@ from typing import Any, Never, Self, final
 
 from occsweep.facts import Facts
 
-__all__ = ["Kernel", "Occupancy", "set_simd", "simd"]
+__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd"]
 
 def set_simd(enabled: bool) -> str: ...
 def simd() -> str: ...
+def run_rows(
+    kernels: tuple[Kernel, ...],
+    codes: Any,
+    inputs: Mapping[str, tuple[Any, bool]],
+    outputs: Mapping[str, tuple[Any, int, Any]],
+    start: int,
+    stop: int,
+    relaxed: bool,
+) -> bool: ...
 
 @final
 class Occupancy:
-    occupancy: int
-    occupancy_min: int
-    occupancy_wg_lds: int
-    occupancy_vgprs: int
-    occupancy_sgprs: int
-    limited_by: str
-    next_vgprs: int | None
-    next_sgprs: int | None
-    next_lds: int | None
-    next_wg_size: int | None
-    workgroups: int
-    resident_occupancy: int
-    launchable: bool
-    occupancy_wg_lds_min: int
-    llvm_next_lds: int | None
-    llvm_next_wg_size: int | None
-    best_wg_size: int | None
-    spare_vgprs: int | None
-    spare_lds: int | None
-    resident_occupancy_max: int
-    blocked_by: str | None
-    target_waves_min: int
-    target_waves_max: int
-    request_honored: bool
-    final_occupancy: int
-    request_met: bool
+    @property
+    def occupancy(self) -> int: ...
+    @property
+    def occupancy_min(self) -> int: ...
+    @property
+    def occupancy_wg_lds(self) -> int: ...
+    @property
+    def occupancy_vgprs(self) -> int: ...
+    @property
+    def occupancy_sgprs(self) -> int: ...
+    @property
+    def limited_by(self) -> str: ...
+    @property
+    def next_vgprs(self) -> int | None: ...
+    @property
+    def next_sgprs(self) -> int | None: ...
+    @property
+    def next_lds(self) -> int | None: ...
+    @property
+    def next_wg_size(self) -> int | None: ...
+    @property
+    def workgroups(self) -> int: ...
+    @property
+    def resident_occupancy(self) -> int: ...
+    @property
+    def launchable(self) -> bool: ...
+    @property
+    def occupancy_wg_lds_min(self) -> int: ...
+    @property
+    def llvm_next_lds(self) -> int | None: ...
+    @property
+    def llvm_next_wg_size(self) -> int | None: ...
+    @property
+    def best_wg_size(self) -> int | None: ...
+    @property
+    def spare_vgprs(self) -> int | None: ...
+    @property
+    def spare_lds(self) -> int | None: ...
+    @property
+    def resident_occupancy_max(self) -> int: ...
+    @property
+    def blocked_by(self) -> str | None: ...
+    @property
+    def target_waves_min(self) -> int: ...
+    @property
+    def target_waves_max(self) -> int: ...
+    @property
+    def request_honored(self) -> bool: ...
+    @property
+    def final_occupancy(self) -> int: ...
+    @property
+    def request_met(self) -> bool: ...
     def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def as_dict(self, columns: str | Iterable[str] | None = "all") -> dict[str, Any]: ...
 
 @final
 class Kernel:
     def __new__(cls, compiler: Facts, hardware: Facts) -> Self: ...
-    def run(
-        self,
-        inputs: Mapping[str, tuple[Any, bool]],
-        outputs: Mapping[str, tuple[Any, int, Any]],
-        start: int,
-        stop: int,
-        relaxed: bool,
-    ) -> bool: ...
     def one(
         self,
         wg_size: object,

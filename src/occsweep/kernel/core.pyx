@@ -5,19 +5,20 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongAndOverflow
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.object cimport PyObject_GenericGetAttr
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyTypeObject
+from cpython.type cimport PyType_Modified
 from libc.math cimport nextafterf
 from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 import os
 
 from occsweep.facts.records import AGPR_KINDS, BOUNDS
-from occsweep.kernel.columns import INPUTS, LABELS, OUTPUTS, choose_columns
+from occsweep.kernel.columns import INPUTS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
-__all__ = ["Kernel", "Occupancy", "set_simd", "simd"]
+__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd"]
 
 
 cdef extern from "dispatch.h" nogil:
@@ -31,11 +32,13 @@ cdef extern from "dispatch.h" nogil:
     int pick(bint condition, int yes, int no)
     void occ_bitmap(uint8_t* to, const int* values, int count, int floor, bint x86)
 
+include "columns.pxi"
 include "model.pxi"
 include "cases.pxi"
 include "stages.pxi"
 include "residency.pxi"
 include "rows.pxi"
+include "mixed.pxi"
 include "result.pxi"
 
 
@@ -45,6 +48,14 @@ cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:
 
 cdef int run_avx2 "occ_run_avx2"(void* job) noexcept nogil:
     return run(<Job*>job, True)
+
+
+cdef int run_mixed_portable "occ_run_mixed_portable"(void* mixed) noexcept nogil:
+    return run_mixed(<Mixed*>mixed, False)
+
+
+cdef int run_mixed_avx2 "occ_run_mixed_avx2"(void* mixed) noexcept nogil:
+    return run_mixed(<Mixed*>mixed, True)
 
 
 cdef bint use_avx2 = False
@@ -63,7 +74,6 @@ def simd():
 
 
 set_simd(os.environ.get("OCCSWEEP_PORTABLE", "") in ("", "0"))
-assert len(INPUTS) == INPUT_COUNT and len(OUTPUTS) == OUTPUT_COUNT
 assert BOUNDS["max_waves"][1] + 2 <= MAX_LEVELS
 
 
@@ -104,7 +114,7 @@ cdef Facts read_facts(facts) except *:
 cdef class Buffers:
     """Keeps the memory of a job's arrays in place for as long as it lives."""
 
-    cdef Py_buffer views[INPUT_COUNT + 2 * OUTPUT_COUNT]
+    cdef Py_buffer views[1 + INPUT_COUNT + 2 * OUTPUT_COUNT]
     cdef int count
 
     cdef char* hold(self, array, Py_ssize_t size, int flags) except NULL:
@@ -148,42 +158,6 @@ cdef class Kernel:
     def __reduce__(self):
         return Kernel, self.shape
 
-    def run(self, inputs, outputs, Py_ssize_t start, Py_ssize_t stop, bint relaxed):
-        """Compute rows `start` to `stop` into the caller's buffers; False if an input is bad.
-
-        `inputs` maps a name to (values, checked): a valid int or NONE, or an aligned array of
-        int32 or int64. `outputs` maps a name to (buffer, bytes per value, validity bitmap).
-        """
-        cdef Job job
-        cdef Input* source
-        cdef Output* to
-        cdef Buffers held = Buffers()
-        cdef Py_ssize_t bitmap_size = (stop + 7) // 8
-        cdef int column, bad
-        if not 0 <= start < stop or start % 8:
-            raise ValueError(f"rows {start} to {stop} are not a valid range")
-        memset(&job, 0, sizeof(job))
-        job.model, job.start, job.stop, job.relaxed = &self.model, start, stop, relaxed
-        for column, name in enumerate(INPUTS):
-            source = &job.inputs[column]
-            values, source.checked = inputs.get(name, (NONE, True))
-            if isinstance(values, int):
-                source.constant = values
-            else:
-                source.width = 8 if values.itemsize == 8 else 4
-                source.data = held.hold(values, stop * source.width, 0)
-        for column, name in enumerate(OUTPUTS):
-            if name in outputs:
-                to = &job.outputs[column]
-                data, to.width, validity = outputs[name]
-                job.wanted |= 1 << column
-                to.data = held.hold(data, max(stop * to.width, bitmap_size), PyBUF_WRITABLE)
-                if validity is not None:
-                    to.validity = <uint8_t*>held.hold(validity, bitmap_size, PyBUF_WRITABLE)
-        with nogil:
-            bad = run_avx2(&job) if use_avx2 else run_portable(&job)
-        return not bad
-
     def one(
         self, wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max,
         bint relaxed,
@@ -197,9 +171,9 @@ cdef class Kernel:
         result.given[AGPRS] = scalar(AGPRS, agprs)
         result.given[SGPRS] = scalar(SGPRS, sgprs)
         result.given[LDS] = scalar(LDS, lds)
-        result.given[REQUEST_MIN] = scalar(REQUEST_MIN, waves_per_eu_min)
-        result.given[REQUEST_MAX] = scalar(REQUEST_MAX, waves_per_eu_max)
-        if result.fill(DEFAULT_COLUMNS):
+        result.given[WAVES_PER_EU_MIN] = scalar(WAVES_PER_EU_MIN, waves_per_eu_min)
+        result.given[WAVES_PER_EU_MAX] = scalar(WAVES_PER_EU_MAX, waves_per_eu_max)
+        if result.fill(default_columns):
             raise reversed_range(wg_min, wg_size)
         return result
 
@@ -208,11 +182,11 @@ cdef class Kernel:
         return total_vgprs(&self.model.compiler, vgprs, agprs)
 
     def steps(self, column):
-        """The values of an input after which anything but a spare amount can change.
+        """The values of an input after which a stepwise output can change.
 
         For `vgprs`, that is the total.
         """
-        cdef int index = INPUTS.index(column)
+        cdef int index = INPUT_INDEX[column]
         return sorted({*steps(&self.model.compiler, index), *steps(&self.model.hardware, index)})
 
     def register_limits(self, int waves):
@@ -224,6 +198,78 @@ cdef class Kernel:
             fewest_vgprs(f, waves), most_vgprs(f, waves),
             fewest_sgprs(f, waves), most_sgprs(f, waves),
         )
+
+
+def run_rows(
+    tuple kernels, codes, inputs, outputs, Py_ssize_t start, Py_ssize_t stop, bint relaxed
+):
+    """Compute rows `start` to `stop` into the caller's buffers; False if an input is bad.
+
+    `codes` is an int32 array of each row's index into `kernels`, or None if there is only one.
+    `inputs` maps a name to (values, checked): a valid int or NONE, or an aligned array of
+    int32 or int64. `outputs` maps a name to (buffer, bytes per value, validity bitmap).
+    """
+    cdef Job job
+    cdef Buffers held = Buffers()
+    cdef int bad
+    if not 0 <= start < stop or start % 8:
+        raise ValueError(f"rows {start} to {stop} are not a valid range")
+    memset(&job, 0, sizeof(job))
+    job.start, job.stop, job.relaxed = start, stop, relaxed
+    attach(&job, held, inputs, outputs)
+    if codes is not None:
+        return not run_each_on_its_own(&job, kernels, <const int*>held.hold(codes, 4 * stop, 0))
+    cdef Kernel only
+    only, = kernels
+    job.model = &only.model
+    with nogil:
+        bad = run_avx2(&job) if use_avx2 else run_portable(&job)
+    return not bad
+
+
+cdef void attach(Job* job, Buffers held, inputs, outputs) except *:
+    cdef Input* source
+    cdef Output* to
+    cdef Py_ssize_t bitmap_size = (job.stop + 7) // 8
+    cdef int column
+    for column, name in enumerate(INPUTS):
+        source = &job.inputs[column]
+        values, source.checked = inputs.get(name, (NONE, True))
+        if isinstance(values, int):
+            source.constant = values
+        else:
+            source.width = 8 if values.itemsize == 8 else 4
+            source.data = held.hold(values, job.stop * source.width, 0)
+    for column, name in enumerate(OUTPUTS):
+        if name in outputs:
+            to = &job.outputs[column]
+            data, to.width, validity = outputs[name]
+            job.wanted |= 1 << column
+            to.data = held.hold(data, max(job.stop * to.width, bitmap_size), PyBUF_WRITABLE)
+            if validity is not None:
+                to.validity = <uint8_t*>held.hold(validity, bitmap_size, PyBUF_WRITABLE)
+
+
+cdef int run_each_on_its_own(const Job* job, tuple kernels, const int* codes) except -1:
+    cdef int code, bad
+    cdef int count = len(kernels)
+    cdef Mixed* mixed = <Mixed*>PyMem_Malloc(sizeof(Mixed))
+    cdef const Model** models = <const Model**>PyMem_Malloc(count * sizeof(Model*))
+    cdef int* ends = <int*>PyMem_Malloc(count * sizeof(int))
+    try:
+        if not (mixed and models and ends):
+            raise MemoryError()
+        for code in range(count):
+            models[code] = &(<Kernel?>kernels[code]).model
+        mixed.job, mixed.codes, mixed.ends = job, codes, ends
+        mixed.models, mixed.model_count = models, count
+        with nogil:
+            bad = run_mixed_avx2(mixed) if use_avx2 else run_mixed_portable(mixed)
+        return bad
+    finally:
+        PyMem_Free(mixed)
+        PyMem_Free(models)
+        PyMem_Free(ends)
 
 
 cdef list steps(const Facts* f, int column):
@@ -242,7 +288,7 @@ cdef list steps(const Facts* f, int column):
         last = f.lds_granules * f.lds_granule.value + 1
         found = [x for x in range(last) if groups_by_lds(f, x) != groups_by_lds(f, x + 1)]
         return [*found, f.lds_addressable]
-    raise ValueError(f"{INPUTS[column]} has no steps of its own")
+    raise ValueError(f"{INPUT_NAMES[column]} has no steps of its own")
 
 
 cdef inline int scalar(int column, value) except -2:
@@ -252,6 +298,6 @@ cdef inline int scalar(int column, value) except -2:
         return NONE
     if type(value) is int:
         number = PyLong_AsLongAndOverflow(value, &overflow)
-        if (column <= WG_MIN) <= number <= 0x7FFFFFFF:
+        if lowest_value(column) <= number <= 0x7FFFFFFF:
             return number
-    return check_value(INPUTS[column], value)
+    return check_value(INPUT_NAMES[column], value)

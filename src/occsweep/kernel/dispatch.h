@@ -25,9 +25,11 @@
 #define occ_has_avx2() 0
 #endif
 
-/* core.pyx defines both as one call to the same loops, which `flatten` then compiles anew. */
+/* core.pyx defines each pair as one call to the same loops, which `flatten` then compiles anew. */
 static OCC_FLATTEN int occ_run_portable(void *job);
 static OCC_FLATTEN OCC_AVX2 int occ_run_avx2(void *job);
+static OCC_FLATTEN int occ_run_mixed_portable(void *mixed);
+static OCC_FLATTEN OCC_AVX2 int occ_run_mixed_avx2(void *mixed);
 
 /* Cython's min, max and conditional expression become branches, and then loops stay scalar. */
 static inline int imin(int a, int b) { return a < b ? a : b; }

@@ -9,21 +9,21 @@ cdef enum:  # the bits of blocked_by
     NO_ROOM = 32  # nothing is too large alone, but a CU cannot hold one whole workgroup
 
 
-cdef inline void residency(
+cdef inline void room(
     const Model* m, const Rows* r, Block* b, bint padded, bint figures_apply
 ) noexcept nogil:
+    """The waves that the registers admit and the workgroups that LDS does, whatever the size."""
     cdef Facts f = m.hardware
     cdef const int* total = r.total
     cdef const int* sgprs = r.given[SGPRS]
     cdef const int* lds = r.given[LDS]
-    cdef const int* hi = r.hi
-    cdef int i, n, groups
+    cdef int i
     cdef int count = r.count
     if padded:
         total, sgprs = b.held_vgprs, b.held_sgprs
     if figures_apply:
         for i in range(count):
-            b.held_waves[i] = imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
+            b.held_waves[i] = imin(b.out[OCCUPANCY_VGPRS][i], b.out[OCCUPANCY_SGPRS][i])
             b.held_by_lds[i] = b.by_lds[i]
     else:
         sgpr_figures(&f, count, sgprs, b.held_waves)
@@ -40,10 +40,25 @@ cdef inline void residency(
         check_agprs(&f, r, b)
     for i in range(count):
         b.held_waves[i] = pick(b.excess[i], 0, b.held_waves[i])
-        n = group_waves(&f, hi[i])
-        groups = whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i]) * (hi[i] <= MAX_WG_SIZE)
+
+
+cdef inline void residency(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    """Needs `best_sizes` first if any size is unknown."""
+    cdef Facts f = m.hardware
+    cdef const int* given = r.given[WG_SIZE]
+    cdef const int* sizes = r.hi
+    cdef int i, n, groups
+    cdef int count = r.count
+    if r.any_size_unknown:
+        for i in range(count):
+            n = pick(given[i] == NONE, b.out[BEST_WG_SIZE][i], given[i])
+            b.launch_sizes[i] = pick(n == NONE, MAX_WG_SIZE, n)
+        sizes = b.launch_sizes
+    for i in range(count):
+        n = group_waves(&f, sizes[i])
+        groups = whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i]) * (sizes[i] <= MAX_WG_SIZE)
         b.out[WORKGROUPS][i] = groups
-        b.out[RESIDENT][i] = per_simd(&f, groups * n)
+        b.out[RESIDENT_OCCUPANCY][i] = per_simd(&f, groups * n)
         b.out[LAUNCHABLE][i] = groups > 0
 
 
@@ -70,21 +85,23 @@ cdef inline void spares(const Model* m, const Rows* r, Block* b) noexcept nogil:
     cdef const int* vgprs = r.given[VGPRS]
     cdef const int* total = r.total
     cdef const int* lds = r.given[LDS]
-    cdef int i, groups, room
+    cdef int i, groups, spare
     for i in range(r.count):
         groups = b.out[WORKGROUPS][i]
-        room = vgpr_room(&f, imax(b.out[RESIDENT][i], 1)) - imax(total[i], 0)
-        b.out[SPARE_VGPRS][i] = or_none(room, (groups > 0) & (vgprs[i] != NONE))
+        spare = vgpr_room(&f, imax(b.out[RESIDENT_OCCUPANCY][i], 1)) - imax(total[i], 0)
+        b.out[SPARE_VGPRS][i] = or_none(spare, (groups > 0) & (vgprs[i] != NONE))
         b.out[SPARE_LDS][i] = or_none(lds_room(&f, imax(groups, 1)) - imax(lds[i], 0), groups)
 
 
 cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept nogil:
     cdef Facts f = m.hardware
+    cdef const int* given = r.given[WG_SIZE]
     cdef const int* lo = r.lo
     cdef const int* hi = r.hi
     cdef int* best = b.out[BEST_WG_SIZE]
-    cdef int* in_range = b.out[RESIDENT_MAX]
+    cdef int* in_range = b.out[RESIDENT_OCCUPANCY_MAX]
     cdef int i, n, waves
+    cdef bint reaches_lo
     cdef int count = r.count
     memset(best, 0, count * sizeof(int))
     memset(in_range, 0, count * sizeof(int))
@@ -92,9 +109,12 @@ cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept no
         for i in range(count):
             waves = n * whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i])
             waves *= n <= waves_in(&f, hi[i])
+            reaches_lo = n >= waves_in(&f, lo[i])
+            in_range[i] = imax(in_range[i], waves * reaches_lo)
+            # Below a given size any smaller one is advice, but an unknown one lies in the range.
+            waves *= reaches_lo | (given[i] != NONE)
             # Kept as waves << 8 | n, so that one comparison also prefers the larger size.
             best[i] = imax(best[i], waves << 8 | n)
-            in_range[i] = imax(in_range[i], waves * (n >= waves_in(&f, lo[i])))
     for i in range(count):
         best[i] = or_none(imin((best[i] & 0xFF) << f.wave_shift, hi[i]), best[i] >> 8)
         in_range[i] = per_simd(&f, in_range[i])

@@ -1,11 +1,9 @@
 # The result of a scalar call.
 
-cdef enum:
-    DEFAULT_COLUMNS = (1 << LAUNCHABLE + 1) - 1
-    ALL_COLUMNS = (1 << OUTPUT_COUNT) - 1
-
-cdef dict COLUMN_INDEX = {name: index for index, name in enumerate(OUTPUTS)}
-cdef tuple COLUMN_KINDS = tuple([column.kind for column in OUTPUTS.values()])
+cdef uint32_t all_columns = (1 << OUTPUT_COUNT) - 1
+cdef uint32_t default_columns = sum(
+    [1 << index for index, record in enumerate(OUTPUT_RECORDS) if record.group == "default"]
+)
 
 
 @cython.final
@@ -28,12 +26,12 @@ cdef class Occupancy:
         cdef Rows r
         cdef Block b
         cdef int column
-        job.model, job.wanted, job.relaxed = &self.kernel.model, wanted, self.relaxed
+        job.wanted, job.relaxed = wanted, self.relaxed
         r.count = 1
         for column in range(INPUT_COUNT):
             job.inputs[column] = Input(NULL, 4, True, self.given[column])
             r.given[column] = &self.given[column]
-        if compute(&job, &r, &b):
+        if compute(&job, &self.kernel.model, &r, &b):
             return True
         for column in range(OUTPUT_COUNT):
             if wanted >> column & 1:
@@ -41,23 +39,19 @@ cdef class Occupancy:
         self.filled = wanted
         return False
 
-    def __getattribute__(self, name):
-        index = COLUMN_INDEX.get(name)
-        if index is None or self.kernel is None:
-            return PyObject_GenericGetAttr(self, name)
-        cdef int column = index
+    cdef object value(self, int column):
+        if self.kernel is None:
+            raise TypeError("call occsweep.occupancy() to get an Occupancy")
         if not self.filled >> column & 1:
-            self.fill(ALL_COLUMNS)
-        cdef int value = self.values[column]
-        kind = COLUMN_KINDS[column]
-        if value == NONE:
+            self.fill(all_columns)
+        cdef int number = self.values[column]
+        if number == NONE:
             return None
+        record = OUTPUT_RECORDS[column]
+        kind = record.kind
         if kind == "int":
-            return value
-        return LABELS[name][value] if kind == "text" else value != 0
-
-    def __dir__(self):
-        return [*OUTPUTS, "as_dict"]
+            return number
+        return record.labels[number] if kind == "text" else number != 0
 
     def as_dict(self, columns="all"):
         """The outputs by name. `columns` is as in `evaluate`."""
@@ -77,3 +71,21 @@ cdef class Occupancy:
     def __repr__(self):
         shown = ", ".join([f"{key}={value!r}" for key, value in self.as_dict(None).items()])
         return f"Occupancy({shown})"
+
+
+cdef object field(int column):
+    def read(Occupancy result):
+        return result.value(column)
+
+    return property(read, doc=OUTPUT_RECORDS[column].meaning)
+
+
+cdef void add_fields() except *:
+    # A property for each output, so that help() lists them. setattr refuses an extension type.
+    cdef dict namespace = <dict>(<PyTypeObject*>Occupancy).tp_dict
+    for column, name in enumerate(OUTPUTS):
+        namespace[name] = field(column)
+    PyType_Modified(Occupancy)
+
+
+add_fields()

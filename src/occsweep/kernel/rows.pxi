@@ -12,7 +12,7 @@ cdef struct Output:
     uint8_t* validity  # NULL where the column has no nulls
 
 cdef struct Job:
-    const Model* model
+    const Model* model  # unless each row has its own (mixed.pxi)
     Py_ssize_t start  # a multiple of 8, so that no two jobs share a byte of a bitmap
     Py_ssize_t stop
     bint relaxed
@@ -25,25 +25,26 @@ cdef enum:
     WANT_HINTS = 1 << NEXT_VGPRS | 1 << NEXT_SGPRS | 1 << NEXT_LDS | 1 << NEXT_WG_SIZE
     WANT_LLVM_HINTS = 1 << LLVM_NEXT_LDS | 1 << LLVM_NEXT_WG_SIZE
     WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS
-    WANT_BEST = 1 << BEST_WG_SIZE | 1 << RESIDENT_MAX
-    WANT_GROUPS = 1 << WORKGROUPS | 1 << RESIDENT | 1 << LAUNCHABLE
+    WANT_BEST = 1 << BEST_WG_SIZE | 1 << RESIDENT_OCCUPANCY_MAX
+    WANT_GROUPS = 1 << WORKGROUPS | 1 << RESIDENT_OCCUPANCY | 1 << LAUNCHABLE
     WANT_RESIDENCY = WANT_GROUPS | WANT_SPARES | WANT_BEST | 1 << BLOCKED_BY
-    WANT_REQUEST = 1 << TARGET_MIN | 1 << TARGET_MAX | 1 << HONORED | 1 << FINAL | 1 << MET
-    WANT_FIGURES = 1 << OCCUPANCY | 1 << BY_VGPRS | 1 << BY_SGPRS
+    WANT_AIM = 1 << TARGET_WAVES_MIN | 1 << TARGET_WAVES_MAX | 1 << REQUEST_HONORED
+    WANT_REQUEST = WANT_AIM | 1 << FINAL_OCCUPANCY | 1 << REQUEST_MET
+    WANT_FIGURES = 1 << OCCUPANCY | 1 << OCCUPANCY_VGPRS | 1 << OCCUPANCY_SGPRS
 
 
 cdef inline bint is_absent(const Job* job, int column) noexcept nogil:
     return job.inputs[column].data == NULL and job.inputs[column].constant == NONE
 
 
-cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
+cdef inline bint compute(const Job* job, const Model* m, Rows* r, Block* b) noexcept nogil:
     """Fill the wanted columns of the block. Returns whether a range of sizes is reversed."""
-    cdef const Model* m = job.model
     cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
     cdef uint32_t wanted = job.wanted
-    cdef bint padded = not (is_absent(job, REQUEST_MIN) and is_absent(job, REQUEST_MAX))
+    cdef bint padded = not (is_absent(job, WAVES_PER_EU_MIN) and is_absent(job, WAVES_PER_EU_MAX))
     r.lo = r.hi = r.given[WG_SIZE]
     r.total = r.given[VGPRS]
+    r.any_size_unknown = False
     if sizes.checked or not is_absent(job, WG_MIN):
         if settle_sizes(r, b):
             return True
@@ -61,11 +62,12 @@ cdef inline bint compute(const Job* job, Rows* r, Block* b) noexcept nogil:
     if wanted & WANT_REQUEST or (padded and wanted & WANT_RESIDENCY):
         requests(m, r, b, job.relaxed)
     if wanted & WANT_RESIDENCY:
-        residency(m, r, b, padded, by_compiler and m.same_facts and not padded)
+        room(m, r, b, padded, by_compiler and m.same_facts and not padded)
+        if wanted & WANT_BEST or r.any_size_unknown:
+            best_sizes(m, r, b)
+        residency(m, r, b)
     if wanted & WANT_SPARES:
         spares(m, r, b)
-    if wanted & WANT_BEST:
-        best_sizes(m, r, b)
     if wanted & 1 << BLOCKED_BY:
         blockers(r, b)
     return False
@@ -94,7 +96,7 @@ cdef inline bint any_too_low(const Job* job, const Rows* r) noexcept nogil:
             lowest = 1
             for i in range(r.count):
                 lowest = imin(lowest, r.given[column][i])
-            if lowest < (column <= WG_MIN):
+            if lowest < lowest_value(column):
                 return True
     return False
 
@@ -154,7 +156,7 @@ cdef inline bint run_block(
     for column in range(OUTPUT_COUNT):
         if job.outputs[column].width == 4 and not is_streaming(job):
             occ_prefetch(job.outputs[column].data + 4 * at, 4 * r.count)
-    if any_too_low(job, r) or compute(job, r, b):
+    if any_too_low(job, r) or compute(job, job.model, r, b):
         return True
     for column in range(INPUT_COUNT):
         source = &job.inputs[column]
@@ -166,18 +168,24 @@ cdef inline bint run_block(
     return False
 
 
-cdef inline bint run(const Job* job, bint x86) noexcept nogil:
-    """Returns whether an input was bad, in which case the outputs are incomplete."""
-    cdef Block b
-    cdef Rows r
+cdef inline void fill_constants(const Job* job, Rows* r, Block* b) noexcept nogil:
     cdef int column, i
-    cdef bint plain = is_plain(job)
-    cdef bint in_place = plain  # whether no input passes through the block
-    cdef Py_ssize_t at = job.start
     for column in range(INPUT_COUNT):
         r.given[column] = b.copies[column]
         for i in range(BLOCK):
             b.copies[column][i] = job.inputs[column].constant
+
+
+cdef inline bint run(const Job* job, bint x86) noexcept nogil:
+    """Returns whether an input was bad, in which case the outputs are incomplete."""
+    cdef Block b
+    cdef Rows r
+    cdef int column
+    cdef bint plain = is_plain(job)
+    cdef bint in_place = plain  # whether no input passes through the block
+    cdef Py_ssize_t at = job.start
+    fill_constants(job, &r, &b)
+    for column in range(INPUT_COUNT):
         if column in (WG_SIZE, VGPRS, SGPRS, LDS) and job.inputs[column].width != 4:
             in_place = False
     while at < job.stop:

@@ -7,7 +7,7 @@ from typing import SupportsFloat
 from occsweep import facts
 from occsweep.facts import TargetLike
 from occsweep.kernel import Occupancy, kernel_for
-from occsweep.kernel.columns import is_relaxed
+from occsweep.kernel.columns import INPUTS, Policy, check_policy
 from occsweep.kernel.values import check_value
 
 Value = SupportsFloat | None
@@ -24,15 +24,46 @@ def occupancy(
     lds: Value = None,
     waves_per_eu_min: Value = None,
     waves_per_eu_max: Value = None,
-    policy: str = "llvm",
+    policy: Policy = "llvm",
     llvm: int | None = None,
 ) -> Occupancy:
-    """One kernel's occupancy. Every output column is an attribute of the result."""
+    """One kernel's occupancy. Every output column is an attribute of the result.
+
+    Parameters
+    ----------
+    target
+        A name, such as "gfx942" or "MI300X", or a `Target`.
+    wg_size
+        Threads per workgroup, or the top of a range. If it is left out, residency is for the
+        most favourable size.
+    wg_min
+        The bottom of a range of sizes.
+    vgprs, agprs
+        Registers per lane. Without `agprs`, `vgprs` is the total.
+    sgprs
+        Registers per wave, with VCC, flat scratch and XNACK.
+    lds
+        Bytes per workgroup, static plus dynamic.
+    waves_per_eu_min, waves_per_eu_max
+        An amdgpu-waves-per-eu request.
+    policy
+        The rule for that request.
+    llvm
+        The release whose figures to give; by default the newest.
+
+    Examples
+    --------
+    >>> result = occsweep.occupancy("MI300X", wg_size=512, vgprs=96)
+    >>> result.occupancy, result.resident_occupancy, result.limited_by
+    (5, 4, 'vgprs')
+    """
     try:
         kernel = kernel_for(target, llvm)
     except TypeError:  # the cache's "unhashable type" would not name the cause
         kernel = kernel_for(facts.target(target, llvm=llvm))
-    relaxed = policy != "llvm" and is_relaxed(policy)
+    relaxed = policy != "llvm"
+    if relaxed:
+        check_policy(policy)
     return kernel.one(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max, relaxed
     )
@@ -50,7 +81,20 @@ class Budget:
 def budget(
     target: TargetLike, occupancy: int, wg_size: Value = None, *, llvm: int | None = None
 ) -> Budget | None:
-    """The most resources that keep `resident_occupancy` at `occupancy`; None if out of reach."""
+    """The most resources that, used together, keep a resident occupancy; None if none do.
+
+    Parameters
+    ----------
+    target, wg_size, llvm
+        As in `occupancy`.
+    occupancy
+        The `resident_occupancy` to keep.
+
+    Examples
+    --------
+    >>> occsweep.budget("gfx942", occupancy=4, wg_size=256)
+    Budget(vgprs=128, sgprs=108, lds=16384)
+    """
     chip = facts.target(target, llvm=llvm)
     kernel = kernel_for(chip)
     wanted = check_value("occupancy", occupancy)
@@ -61,12 +105,16 @@ def budget(
         result = kernel.one(wg_size, None, vgprs, None, sgprs, lds, None, None, False)
         return result.resident_occupancy < wanted
 
-    def most(resource: str) -> int:
-        amounts = range(chip.limit(resource) + 1)
-        return bisect_left(amounts, True, key=lambda x: falls_short(**{resource: x})) - 1
+    def most(resource: str, **spent: int) -> int:
+        amounts = range(INPUTS[resource].limit(chip.hardware) + 1)
+        return bisect_left(amounts, True, key=lambda x: falls_short(**spent, **{resource: x})) - 1
 
-    # Residency is the least of what each resource allows, so each can be searched alone.
-    return None if falls_short() else Budget(most("vgprs"), most("sgprs"), most("lds"))
+    if falls_short():
+        return None
+    # Each search keeps what the earlier ones found, since they share the choice of an unknown size.
+    vgprs = most("vgprs")
+    sgprs = most("sgprs", vgprs=vgprs)
+    return Budget(vgprs, sgprs, most("lds", vgprs=vgprs, sgprs=sgprs))
 
 
 @dataclass(frozen=True)
@@ -81,7 +129,18 @@ class RegisterLimits:
 
 
 def register_limits(target: TargetLike, *, llvm: int | None = None) -> list[RegisterLimits]:
-    """The fewest and most registers for each occupancy, from the highest down."""
+    """The compiler's fewest and most registers for each occupancy, from the highest down.
+
+    Parameters
+    ----------
+    target, llvm
+        As in `occupancy`.
+
+    Examples
+    --------
+    >>> occsweep.register_limits("gfx942")[1]
+    RegisterLimits(occupancy=7, min_vgprs=65, max_vgprs=72, min_sgprs=81, max_sgprs=96)
+    """
     chip = facts.target(target, llvm=llvm)
     kernel = kernel_for(chip)
     return [RegisterLimits(n, *kernel.register_limits(n)) for n in range(chip.max_waves, 0, -1)]
@@ -110,16 +169,32 @@ def waves_per_eu(
     agprs: Value = None,
     sgprs: Value = None,
     lds: Value = None,
-    policy: str = "llvm",
+    policy: Policy = "llvm",
     llvm: int | None = None,
 ) -> WavesPerEu:
-    """The effect of `amdgpu-waves-per-eu`. `request` is a minimum, or (minimum, maximum)."""
+    """What the compiler makes of an amdgpu-waves-per-eu request.
+
+    Parameters
+    ----------
+    request
+        A minimum, or (minimum, maximum).
+    target, wg_size, wg_min, vgprs, agprs, sgprs, lds, policy, llvm
+        As in `occupancy`.
+
+    Examples
+    --------
+    >>> occsweep.waves_per_eu("gfx942", request=(2, 4), wg_size=256, vgprs=40)
+    WavesPerEu(min=2, max=4, honored=True, final_occupancy=4, met=True, vgprs=256, sgprs=102)
+    """
+    check_policy(policy)
     bounds = list(request) if isinstance(request, tuple | list) else [request]
     if len(bounds) not in (1, 2):
         raise ValueError(f"request must be a minimum or (minimum, maximum), not {request!r}")
-    least, most, *_ = *bounds, None
+    least = bounds[0]
+    most = bounds[1] if len(bounds) == 2 else None
     kernel = kernel_for(facts.target(target, llvm=llvm))
-    result = kernel.one(wg_size, wg_min, vgprs, agprs, sgprs, lds, least, most, is_relaxed(policy))
+    relaxed = policy == "relaxed"
+    result = kernel.one(wg_size, wg_min, vgprs, agprs, sgprs, lds, least, most, relaxed)
     _, most_vgprs, _, most_sgprs = kernel.register_limits(result.target_waves_min)
     return WavesPerEu(
         min=result.target_waves_min,

@@ -6,15 +6,6 @@
 cdef enum:
     BLOCK = 256
 
-cdef enum:  # in the order of columns.INPUTS
-    WG_SIZE, WG_MIN, VGPRS, AGPRS, SGPRS, LDS, REQUEST_MIN, REQUEST_MAX, INPUT_COUNT
-
-cdef enum:  # in the order of columns.OUTPUTS
-    OCCUPANCY, OCCUPANCY_MIN, BY_WG_LDS, BY_VGPRS, BY_SGPRS, LIMITED_BY
-    NEXT_VGPRS, NEXT_SGPRS, NEXT_LDS, NEXT_WG_SIZE, WORKGROUPS, RESIDENT, LAUNCHABLE
-    BY_WG_LDS_MIN, LLVM_NEXT_LDS, LLVM_NEXT_WG_SIZE, BEST_WG_SIZE, SPARE_VGPRS, SPARE_LDS
-    RESIDENT_MAX, BLOCKED_BY, TARGET_MIN, TARGET_MAX, HONORED, FINAL, MET, OUTPUT_COUNT
-
 cdef enum:  # the bits of limited_by
     LIMIT_WG_LDS = 1
     LIMIT_VGPRS = 2
@@ -27,6 +18,7 @@ cdef struct Block:
     int size_lo[BLOCK]
     int size_hi[BLOCK]
     int totals[BLOCK]
+    int launch_sizes[BLOCK]  # wg_size, or the most favourable size where it is left out
     int held_vgprs[BLOCK]  # the counts as a request pads them
     int held_sgprs[BLOCK]
 
@@ -41,7 +33,8 @@ cdef struct Block:
 cdef struct Rows:
     int count
     const int* given[INPUT_COUNT]
-    # Each points at the input itself where that says all, and otherwise into the block.
+    bint any_size_unknown
+    # Each points at the input array, unless defaults or AGPRs had to be worked in.
     const int* lo
     const int* hi
     const int* total
@@ -54,13 +47,15 @@ cdef inline bint settle_sizes(Rows* r, Block* b) noexcept nogil:
     cdef int i, size, given_min, hi, lo
     cdef int count = r.count
     cdef int reversed = 0
+    cdef int unknown = 0
     for i in range(count):
         size, given_min = sizes[i], mins[i]
         hi = pick(size == NONE, MAX_WG_SIZE, size)
         lo = pick(given_min == NONE, imax(size, 1), given_min)
         reversed |= lo > hi
+        unknown |= size == NONE
         b.size_hi[i], b.size_lo[i] = hi, lo
-    r.lo, r.hi = b.size_lo, b.size_hi
+    r.lo, r.hi, r.any_size_unknown = b.size_lo, b.size_hi, unknown
     return reversed
 
 
@@ -103,13 +98,14 @@ cdef inline void figures(const Model* m, const Rows* r, Block* b) noexcept nogil
         by_lds = groups_by_lds(&f, lds[i])
         b.by_lds[i] = by_lds
         b.entry[i] = case_index(&f, group_waves(&f, lo[i]), group_waves(&f, hi[i]), by_lds)
-        b.out[BY_VGPRS][i] = waves_by_vgprs(&f, total[i])
-    sgpr_figures(&f, count, r.given[SGPRS], b.out[BY_SGPRS])
+        b.out[OCCUPANCY_VGPRS][i] = waves_by_vgprs(&f, total[i])
+    sgpr_figures(&f, count, r.given[SGPRS], b.out[OCCUPANCY_SGPRS])
     for i in range(count):
         b.entry[i] = cases[b.entry[i]]
     for i in range(count):
         b.out[OCCUPANCY][i] = imin(
-            part(b.entry[i], CASE_MOST), imin(b.out[BY_VGPRS][i], b.out[BY_SGPRS][i])
+            part(b.entry[i], CASE_MOST),
+            imin(b.out[OCCUPANCY_VGPRS][i], b.out[OCCUPANCY_SGPRS][i]),
         )
 
 
@@ -146,12 +142,12 @@ cdef inline void limits(const Rows* r, Block* b) noexcept nogil:
     for i in range(r.count):
         occupancy = b.out[OCCUPANCY][i]
         least, most = part(b.entry[i], CASE_LEAST), part(b.entry[i], CASE_MOST)
-        b.out[BY_WG_LDS_MIN][i], b.out[BY_WG_LDS][i] = least, most
+        b.out[OCCUPANCY_WG_LDS_MIN][i], b.out[OCCUPANCY_WG_LDS][i] = least, most
         b.out[OCCUPANCY_MIN][i] = imin(least, occupancy)
         b.out[LIMITED_BY][i] = (
             LIMIT_WG_LDS * (most == occupancy)
-            | LIMIT_VGPRS * ((b.out[BY_VGPRS][i] == occupancy) & (total[i] != NONE))
-            | LIMIT_SGPRS * ((b.out[BY_SGPRS][i] == occupancy) & (sgprs[i] != NONE))
+            | LIMIT_VGPRS * ((b.out[OCCUPANCY_VGPRS][i] == occupancy) & (total[i] != NONE))
+            | LIMIT_SGPRS * ((b.out[OCCUPANCY_SGPRS][i] == occupancy) & (sgprs[i] != NONE))
         )
 
 
@@ -162,7 +158,7 @@ cdef inline int hinted(const Facts* f, const Block* b, int i) noexcept nogil:
 
 
 cdef inline int or_none(int value, bint present) noexcept nogil:
-    return value | ((present != 0) - 1)
+    return pick(present, value, NONE)
 
 
 cdef inline void hints(const Model* m, int count, Block* b) noexcept nogil:
@@ -193,25 +189,26 @@ cdef inline void llvm_hints(const Model* m, const Rows* r, Block* b) noexcept no
 
 cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed) noexcept nogil:
     cdef const Facts* f = &m.compiler
-    cdef int i, vgprs, sgprs, needed, final
+    cdef int i, vgprs, sgprs, needed, top, final
     cdef bint asked, honored
     cdef Span request, default, aim
     for i in range(r.count):
-        request = Span(imax(r.given[REQUEST_MIN][i], 0), r.given[REQUEST_MAX][i])
+        request = Span(imax(r.given[WAVES_PER_EU_MIN][i], 0), r.given[WAVES_PER_EU_MAX][i])
         asked = request.least > 0 or request.most > 0
         if request.most == NONE:
             request.most = f.max_waves
         needed = per_simd(f, group_waves(f, r.hi[i]))
-        default = Span(imin(needed, b.out[BY_WG_LDS][i]), b.out[BY_WG_LDS][i])
+        top = b.out[OCCUPANCY_WG_LDS][i]
+        default = Span(imin(needed, top), top)
         honored = asked and is_honored(f, request, default, relaxed)
         aim = granted(request, default) if honored else default
         # The compiler enforces the maximum, requested or not, by padding the counts.
         vgprs = imax(r.total[i], fewest_vgprs(f, aim.most))
         sgprs = imax(r.given[SGPRS][i], imax(fewest_sgprs(f, aim.most), f.sgpr_fixed))
         final = imin(default.most, imin(waves_by_vgprs(f, vgprs), waves_by_sgprs(f, sgprs)))
-        b.out[TARGET_MIN][i], b.out[TARGET_MAX][i] = aim.least, aim.most
-        b.out[HONORED][i] = honored or not asked
-        b.out[FINAL][i] = final
-        b.out[MET][i] = final >= request.least
+        b.out[TARGET_WAVES_MIN][i], b.out[TARGET_WAVES_MAX][i] = aim.least, aim.most
+        b.out[REQUEST_HONORED][i] = honored or not asked
+        b.out[FINAL_OCCUPANCY][i] = final
+        b.out[REQUEST_MET][i] = final >= request.least
         b.held_vgprs[i] = vgprs if asked else r.total[i]
         b.held_sgprs[i] = sgprs if asked else r.given[SGPRS][i]

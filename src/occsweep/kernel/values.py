@@ -1,34 +1,28 @@
 """What makes an input value valid, and the errors that say why one is not."""
 
 from numbers import Number
-from typing import Any
+from typing import Any, TypeVar
 
+from occsweep.errors import BadType, BadValue, place
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep.kernel.columns import INPUTS
+
+T = TypeVar("T")
 
 
-class BadValue(ValueError):
-    """An input that no kernel can have. `row` counts from 0, and is None for a scalar."""
-
-    def __init__(self, column: str, row: int | None, problem: str) -> None:
-        super().__init__(column, row, problem)
-        self.column, self.row, self.problem = column, row, problem
-
-    def __str__(self) -> str:
-        return f"{_place(self.column, self.row)}: {self.problem}"
-
-
-def _place(column: str, row: int | None) -> str:
-    return column if row is None else f"{column}, row {row}"
+def named_inputs(*values: T | None) -> dict[str, T]:
+    """The inputs that are not None, by name. `values` has them all, in the order of INPUTS."""
+    return {name: value for name, value in zip(INPUTS, values, strict=True) if value is not None}
 
 
 def lowest(column: str) -> int:
-    return 1 if column in ("wg_size", "wg_min") else 0
+    return INPUTS[column].lowest if column in INPUTS else 0
 
 
 def check_value(column: str, value: Any, row: int | None = None) -> int:
     """`value` as an int, if it is a valid input."""
     if isinstance(value, bool | complex) or not isinstance(value, Number):
-        raise TypeError(f"{_place(column, row)}: {value!r} is not a number")
+        raise BadType(f"{place(column, row)}: {value!r} is not a number")
     number: Any = value
     if number != number:
         problem = "is not a whole number; use None to leave a value out"

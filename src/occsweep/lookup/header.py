@@ -12,7 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select
-from occsweep.lookup.boxes import on_grid, step_ends
+from occsweep.grids.grid import figures_on
+from occsweep.grids.steps import step_ends
 
 _RESOURCES = ("vgprs", "sgprs", "lds")
 _OUTPUTS = ("occupancy", "workgroups")
@@ -45,7 +46,18 @@ static inline int occsweep_least(int a, int b) { return a < b ? a : b; }
 
 
 def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
-    """The text of a header with `occsweep_<target>_occupancy` and `_workgroups` for each target."""
+    """The text of a C header that looks occupancy up.
+
+    Parameters
+    ----------
+    target, llvm
+        As in `targets`.
+
+    Examples
+    --------
+    >>> "occsweep_gfx942_workgroups" in occsweep.c_header("MI300X")
+    True
+    """
     chosen = select(target, llvm)
     names = [_identifier(each) for each in chosen]
     if len(set(names)) < len(names):
@@ -83,7 +95,7 @@ def _body(target: Target, output: str) -> str:
     tables, lookups = [], []
     for resource in _RESOURCES:
         ends = step_ends(target, resource, MAX_VALUE)
-        values = on_grid(target, {"wg_size": sizes, resource: ends}, [output])[output]
+        values = figures_on(target, {"wg_size": sizes, resource: ends}, [output])[output]
         changes = [*(values[:, :-1] != values[:, 1:]).any(axis=0), True]
         ends, values = (
             [end for end, kept in zip(ends, changes, strict=True) if kept],

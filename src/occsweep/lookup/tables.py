@@ -3,20 +3,24 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from occsweep.arrow.files import PathLike, check_folder, whole_file, write_table
 from occsweep.facts import MAX_WG_SIZE, Target, Targets, by_shape, select
 from occsweep.facts.records import BOUNDS
+from occsweep.grids.grid import figures_on
+from occsweep.grids.steps import step_ends
 from occsweep.kernel.single import register_limits
-from occsweep.lookup.boxes import boxes, on_grid, step_ends
+from occsweep.lookup.boxes import boxes
 from occsweep.lookup.header import c_header
+from occsweep.rows.files import PathLike, check_folder, whole_file, write_table
 
 FORMAT_VERSION = 1
-FORMATS = ("parquet", "csv", "json", "c")
+Format = Literal["parquet", "csv", "json", "c"]
+FORMATS: tuple[Format, ...] = get_args(Format)
 
 _FACTS = pa.schema({
     "processor": pa.string(),
@@ -34,15 +38,27 @@ def tables(
     target: Targets = "all",
     *,
     out: PathLike | None = None,
-    format: str = "parquet",
+    format: Format = "parquet",
     llvm: int | None = None,
 ) -> dict[str, pa.Table]:
     """The tables `occupancy`, `targets`, `limits` and `lds_limits`, by name.
 
-    If `out` is given, they are also written to that folder, or for `format="c"` to that header.
+    Parameters
+    ----------
+    target, llvm
+        As in `targets`.
+    out
+        A folder to write them to; for `format="c"`, the header file.
+    format
+        The format of what is written.
+
+    Examples
+    --------
+    >>> occsweep.tables("gfx942")["limits"]["max_vgprs"].to_pylist()
+    [64, 72, 80, 96, 128, 168, 256, 512]
     """
     if format not in FORMATS:
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+        raise ValueError(f"`format=` must be one of {', '.join(FORMATS)}, not {format!r}")
     chosen = select(target, llvm)
     built = {
         "occupancy": _per_target(chosen, boxes),
@@ -104,7 +120,7 @@ def _limits(target: Target) -> pa.Table:
         "vgprs": step_ends(target, "vgprs", target.vgpr_addressable),
         "sgprs": step_ends(target, "sgprs", target.max_sgprs),
     }
-    figures = on_grid(target, counts, ["occupancy_vgprs", "occupancy_sgprs"])
+    figures = figures_on(target, counts, ["occupancy_vgprs", "occupancy_sgprs"])
     reached = np.minimum(*figures.values())
     return table.append_column("reachable", pa.array(np.isin(table["occupancy"], reached)))
 
@@ -112,7 +128,7 @@ def _limits(target: Target) -> pa.Table:
 def _lds_limits(target: Target) -> pa.Table:
     sizes = range(target.wave_size, MAX_WG_SIZE + 1, target.wave_size)
     ends = step_ends(target, "lds", target.lds_per_workgroup)
-    figures = on_grid(target, {"wg_size": sizes, "lds": ends}, ["occupancy"])["occupancy"]
+    figures = figures_on(target, {"wg_size": sizes, "lds": ends}, ["occupancy"])["occupancy"]
     rows = [
         (waves, level, ends[np.flatnonzero(by_lds >= level)[-1]])
         for waves, by_lds in enumerate(figures, 1)

@@ -2,22 +2,16 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from occsweep.arrow.files import PathLike, whole_file
 from occsweep.extras import need
+from occsweep.kernel.columns import INPUTS
+from occsweep.rows.files import PathLike, whole_file
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_TARGETS = 12
-TITLES = {
-    "wg_size": "Workgroup size (threads)",
-    "wg_min": "Smallest workgroup size (threads)",
-    "vgprs": "VGPRs per lane",
-    "agprs": "AGPRs per lane",
-    "sgprs": "SGPRs per wave",
-    "lds": "LDS per workgroup (KiB)",
-    "waves_per_eu_min": "Requested waves per EU, minimum",
-    "waves_per_eu_max": "Requested waves per EU, maximum",
-}
 CANNOT_LAUNCH: dict[str, Any] = {
     "facecolor": "#f1f1f1",
     "edgecolor": "#b9b9b9",
@@ -26,18 +20,20 @@ CANNOT_LAUNCH: dict[str, Any] = {
 }
 
 
-def new_figure(width: float, height: float, targets: int) -> Any:
+def new_figure(width: float, height: float, targets: int) -> "Figure":
     if targets > MAX_TARGETS:
         raise ValueError(f"a picture shows at most {MAX_TARGETS} targets, not {targets}")
     # Not through pyplot, which would need a display and keep every figure alive.
-    return need("matplotlib.figure", "plot").Figure((width, height), dpi=130, layout="constrained")
+    module = need("matplotlib.figure", "plot")
+    figure: Figure = module.Figure((width, height), dpi=130, layout="constrained")
+    return figure
 
 
 def label_axis(axis: Any, column: str, top: float) -> None:
     """Ticks on powers of two, which is where the hardware's steps lie."""
     from matplotlib import ticker
 
-    axis.set_label_text(TITLES[column])
+    axis.set_label_text(INPUTS[column].title)
     axis.set_major_locator(ticker.MultipleLocator(1 << (int(top) // 7).bit_length()))
     if column == "lds":
         axis.set_major_formatter(lambda value, _: f"{value / 1024:g}")

@@ -1,15 +1,20 @@
 """One kernel: its occupancy as each resource varies, with the others held."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occsweep.arrow.bulk import evaluate
-from occsweep.arrow.files import PathLike
-from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target, Targets, select
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, Targets, select
+from occsweep.kernel.columns import INPUTS, Policy
 from occsweep.kernel.single import occupancy
+from occsweep.kernel.values import named_inputs
 from occsweep.pictures import canvas
+from occsweep.rows.evaluate import evaluate
+from occsweep.rows.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PANELS = ("wg_size", "vgprs", "sgprs", "lds")
 _COMPILER: dict[str, Any] = {"color": "#e08a1e", "linewidth": 3.6, "alpha": 0.75}
@@ -24,12 +29,41 @@ _MARK: dict[str, Any] = {
 
 
 def plot_kernel(
-    target: Targets, *, out: PathLike | None = None, llvm: int | None = None, **inputs: Any
-) -> Any:
-    """A matplotlib figure of occupancy against workgroup size, VGPRs, SGPRs and LDS.
+    target: Targets,
+    *,
+    wg_size: int | None = None,
+    wg_min: int | None = None,
+    vgprs: int | None = None,
+    agprs: int | None = None,
+    sgprs: int | None = None,
+    lds: int | None = None,
+    waves_per_eu_min: int | None = None,
+    waves_per_eu_max: int | None = None,
+    policy: Policy = "llvm",
+    out: PathLike | None = None,
+    llvm: int | None = None,
+) -> "Figure":
+    """One kernel's occupancy against workgroup size, VGPRs, SGPRs and LDS, as a figure.
 
-    The inputs are those of `occupancy`. Each target gets a row of four panels.
+    Parameters
+    ----------
+    target, llvm
+        As in `targets`. Each target gets a row of four panels.
+    wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max, policy
+        As in `occupancy`.
+    out
+        A .png or .svg file to save it to.
+
+    Examples
+    --------
+    >>> len(occsweep.plot_kernel("gfx942", wg_size=512, vgprs=96, out="kernel.png").axes)
+    4
     """
+    inputs: dict[str, Any] = named_inputs(
+        wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
+    )
+    if policy != "llvm":
+        inputs["policy"] = policy
     canvas.check_picture_name(out)
     chosen = select(target, llvm)
     figure = canvas.new_figure(12.5, 0.7 + 2.8 * len(chosen), len(chosen))
@@ -48,12 +82,12 @@ def plot_kernel(
 
 
 def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> None:
-    top = chip.limit(column)
+    top = INPUTS[column].limit(chip.hardware)
     if column == "vgprs" and inputs.get("agprs"):
         top = min(top, MAX_REGISTER_CLASS)
-    own = inputs.get(column)
-    own = {"wg_size": MAX_WG_SIZE, "lds": 0}.get(column) if own is None else int(own)
-    values = np.arange(column == "wg_size", top + 1)
+    if_left_out = {"wg_size": occupancy(chip, **inputs).best_wg_size, "lds": 0}
+    own = int(inputs[column]) if column in inputs else if_left_out.get(column)
+    values = np.arange(INPUTS[column].lowest, top + 1)
     end = top if own is None or own <= top else own * 1.04
     if end > top:
         values = np.unique([*values, *np.linspace(top + 1, min(end, MAX_VALUE), 400, dtype=int)])

@@ -1,17 +1,22 @@
 """A study: one output over two axes, for several targets side by side."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.arrow.bulk import evaluate
-from occsweep.arrow.files import PathLike
 from occsweep.facts import Target, Targets, select
-from occsweep.kernel.columns import INPUTS
+from occsweep.grids.axes import Axis, AxisLike, Numbers
+from occsweep.grids.grid import Grid
+from occsweep.kernel.columns import INPUTS, Policy
+from occsweep.kernel.values import named_inputs
 from occsweep.pictures import canvas
-from occsweep.sweeps import axes
+from occsweep.rows.evaluate import evaluate
+from occsweep.rows.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_CELLS = 1 << 22
 VALUES = {
@@ -28,15 +33,44 @@ def plot_heatmap(
     x: str,
     y: str,
     *,
+    wg_size: AxisLike | None = None,
+    wg_min: AxisLike | None = None,
+    vgprs: AxisLike | None = None,
+    agprs: AxisLike | None = None,
+    sgprs: AxisLike | None = None,
+    lds: AxisLike | None = None,
+    waves_per_eu_min: AxisLike | None = None,
+    waves_per_eu_max: AxisLike | None = None,
     value: str = "resident_occupancy",
+    policy: Policy = "llvm",
     out: PathLike | None = None,
     llvm: int | None = None,
-    **inputs: Any,
-) -> Any:
-    """A matplotlib figure of `value` over the inputs named `x` and `y`.
+) -> "Figure":
+    """One output over two inputs, as a figure with a panel for each target.
 
-    Those two inputs are axes, as in `sweep`, and default to their whole range. Others are numbers.
+    Parameters
+    ----------
+    target, llvm
+        As in `targets`.
+    x, y
+        The names of the two inputs that vary.
+    wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max, policy
+        Those two are axes, as in `sweep`, and default to their whole range. Others are numbers.
+    value
+        The output to show.
+    out
+        A .png or .svg file to save it to.
+
+    Examples
+    --------
+    >>> occsweep.plot_heatmap("gfx942", "vgprs", "lds", wg_size=256).axes[0].get_title()
+    'gfx942'
     """
+    inputs: dict[str, Any] = named_inputs(
+        wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
+    )
+    if policy != "llvm":
+        inputs["policy"] = policy
     canvas.check_picture_name(out)
     if x == y or not {x, y} <= set(INPUTS):
         raise ValueError(f"x and y must be two of {', '.join(INPUTS)}; got {x!r} and {y!r}")
@@ -51,8 +85,8 @@ def plot_heatmap(
         raise ValueError(f"a heat map has at most {MAX_CELLS:,} cells; use coarser axes")
     if held := [key for key, each in inputs.items() if np.ndim(each)]:
         raise ValueError(f"{held[0]} must be one number, since only {x} and {y} vary")
-    cells = dict(zip((x, y), np.meshgrid(xs, ys), strict=True))
-    maps = [_figures(chip, cells, inputs, value) for chip in chosen]
+    grid = Grid({y: ys, x: xs})
+    maps = [_figures(chip, grid, inputs, value) for chip in chosen]
 
     panels = figure.subplots(high, wide, sharex=True, sharey=True, squeeze=False).ravel()
     top = max(int(figures.filled(1).max()) for figures in maps)
@@ -75,15 +109,15 @@ def plot_heatmap(
     return figure
 
 
-def _axis(column: str, given: Any, chosen: Sequence[Target]) -> axes.Values:
+def _axis(column: str, given: Any, chosen: Sequence[Target]) -> Numbers:
     # All panels share the axis, so `max` is the highest of the targets' limits.
-    widest = max(chosen, key=lambda chip: chip.limit(column))
+    widest = max(chosen, key=lambda chip: INPUTS[column].limit(chip.hardware))
     given = _FULL_AXES.get(column, "0:max") if given is None else given
-    return axes.Axis(column, given).on(widest)
+    return Axis(column, given).on(widest)
 
 
-def _figures(chip: Target, cells: dict[str, NDArray[Any]], held: dict[str, Any], value: str) -> Any:
-    inputs: dict[str, Any] = held | {column: grid.ravel() for column, grid in cells.items()}
+def _figures(chip: Target, grid: Grid, held: dict[str, Any], value: str) -> Any:
+    inputs: dict[str, Any] = held | grid.whole()
     reversed_range: Any = False
     if inputs.get("wg_min") is not None and inputs.get("wg_size") is not None:
         reversed_range = inputs["wg_min"] > inputs["wg_size"]
@@ -92,10 +126,10 @@ def _figures(chip: Target, cells: dict[str, NDArray[Any]], held: dict[str, Any],
     figures = np.ma.array(
         table[value].to_numpy(), mask=~table["launchable"].to_numpy() | reversed_range
     )
-    return figures.reshape(next(iter(cells.values())).shape)
+    return figures.reshape(grid.shape)
 
 
-def _edges(values: axes.Values) -> NDArray[Any]:
+def _edges(values: Numbers) -> NDArray[Any]:
     """A value's cell reaches down to the value before, as the hardware rounds each resource up."""
     first_width = values[1] - values[0] if len(values) > 1 else 1
     return np.concatenate([[values[0] - min(first_width, max(values[0], 1))], values])

@@ -31,7 +31,19 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The keyword arguments for `sweep` that a TOML file holds."""
+    """The keyword arguments for `sweep` that a sweep definition holds.
+
+    Parameters
+    ----------
+    path
+        A TOML file.
+
+    Examples
+    --------
+    >>> _ = open("mine.toml", "w").write('target = "gfx942"\\nvgprs = "8:max:8"')
+    >>> occsweep.sweep(**occsweep.read_definition("mine.toml"), out="mine").rows
+    64
+    """
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{path}: a sweep definition may be at most {MAX_BYTES >> 20} MiB")
     try:

@@ -123,7 +123,7 @@ class Folder:
         if len(ours) < len(found.parts) and not overwrite:
             raise FileExistsError(
                 f"{self.name} holds a different sweep; choose another folder,"
-                " or replace it with --overwrite (overwrite=True)"
+                " or replace it with `overwrite=True`"
             )
         if overwrite and SUCCESS in found.markers:
             ours = set()

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from occsweep.arrow.product import MAX_POINTS
-from occsweep.facts import Facts, Target, by_shape
+from occsweep.facts import Target, by_shape
 from occsweep.facts.records import values_of
-from occsweep.sweeps import axes
-from occsweep.sweeps.grid import Grid, fewest_rows, grid_for
+from occsweep.grids import axes
+from occsweep.grids.grid import Grid
+from occsweep.grids.product import MAX_POINTS
+from occsweep.kernel.columns import Policy
+from occsweep.sweeps.grid import fewest_rows, grid_for
 from occsweep.version import __version__
 
 FORMAT_VERSION = 1
@@ -22,11 +24,10 @@ MAX_PART_ROWS = 1 << 24
 class Recipe:
     """All that decides the rows of the targets that share one shape."""
 
-    shape: tuple[Facts, Facts]
-    llvm: int
+    target: Target  # any one of them
     grid: Grid
     columns: tuple[str, ...]
-    policy: str
+    policy: Policy
     min_occupancy: int
 
     @property
@@ -37,11 +38,13 @@ class Recipe:
         return max(small, -(-self.grid.rows // MAX_PART_ROWS))
 
     def describe(self) -> dict[str, Any]:
-        return {
+        # Sweeps without this key gave the residency of 1024 threads, and must not be resumed.
+        unknown_size = {} if "wg_size" in self.grid.values else {"unknown_wg_size": "best"}
+        return unknown_size | {
             "format_version": FORMAT_VERSION,
-            "llvm": self.llvm,
-            "facts": values_of(self.shape[0]),
-            "hardware": values_of(self.shape[1]),
+            "llvm": self.target.llvm,
+            "facts": values_of(self.target),
+            "hardware": values_of(self.target.hardware),
             "axes": {key: axes.spell(values) for key, values in self.grid.values.items()},
             "columns": self.columns,
             "policy": self.policy,
@@ -66,7 +69,7 @@ class Plan:
         targets: Iterable[Target],
         given: Mapping[str, Any],
         columns: tuple[str, ...],
-        policy: str,
+        policy: Policy,
         min_occupancy: int,
         max_rows: int,
     ) -> None:
@@ -75,7 +78,7 @@ class Plan:
         _check_size(sum(fewest_rows(parsed, g[0]) * len(g) for g in groups), max_rows, "at least ")
 
         def recipe_for(t: Target) -> Recipe:
-            return Recipe(t.shape, t.llvm, grid_for(parsed, t), columns, policy, min_occupancy)
+            return Recipe(t, grid_for(parsed, t), columns, policy, min_occupancy)
 
         self.groups = [(recipe_for(group[0]), group) for group in groups]
         self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
@@ -109,5 +112,5 @@ def _check_size(rows: int, max_rows: int, qualifier: str) -> None:
     if rows > min(max_rows, MAX_POINTS):
         raise ValueError(
             f"the sweep has {qualifier}{rows:,} rows, over the limit of"
-            f" {min(max_rows, MAX_POINTS):,}; use coarser axes, or raise --max-rows (max_rows)"
+            f" {min(max_rows, MAX_POINTS):,}; use coarser axes, or raise `max_rows=`"
         )

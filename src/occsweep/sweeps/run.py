@@ -1,14 +1,17 @@
 """`sweep`: plan it, claim the folder, write what is missing."""
 
-import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+import pyarrow as pa
 
 from occsweep.facts import Targets, select
-from occsweep.kernel.columns import INPUTS, choose_columns, is_relaxed
-from occsweep.kernel.values import check_value
+from occsweep.grids.axes import AxisLike
+from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
+from occsweep.kernel.values import check_value, named_inputs
+from occsweep.rows.files import PathLike
 from occsweep.sweeps import runners
 from occsweep.sweeps.definition import derive_targets
 from occsweep.sweeps.folder import Folder
@@ -31,20 +34,58 @@ class SweepResult:
     seconds: float
 
 
+class SweepOptions(TypedDict, total=False):
+    """The keywords that the overloads of `sweep` share."""
+
+    out: PathLike | None
+    wg_size: AxisLike | None
+    wg_min: AxisLike | None
+    vgprs: AxisLike | None
+    agprs: AxisLike | None
+    sgprs: AxisLike | None
+    lds: AxisLike | None
+    waves_per_eu_min: AxisLike | None
+    waves_per_eu_max: AxisLike | None
+    policy: Policy
+    columns: ColumnChoice
+    llvm: int | None
+    what_if: Mapping[str, Any] | None
+    min_occupancy: int
+    launchable: bool
+    overwrite: bool
+    max_rows: int
+    threads: int | None
+    scheduler: Any
+    client: Any
+    progress: bool
+
+
+@overload
+def sweep(
+    target: Targets = ..., *, summary: Literal[False] = ..., **options: Unpack[SweepOptions]
+) -> SweepResult: ...
+@overload
+def sweep(
+    target: Targets = ..., *, summary: Literal[True], **options: Unpack[SweepOptions]
+) -> pa.Table: ...
+@overload
+def sweep(
+    target: Targets = ..., *, summary: bool, **options: Unpack[SweepOptions]
+) -> SweepResult | pa.Table: ...
 def sweep(
     target: Targets = "all",
     *,
-    out: str | os.PathLike[str] | None = None,
-    wg_size: Any = None,
-    wg_min: Any = None,
-    vgprs: Any = None,
-    agprs: Any = None,
-    sgprs: Any = None,
-    lds: Any = None,
-    waves_per_eu_min: Any = None,
-    waves_per_eu_max: Any = None,
-    policy: str = "llvm",
-    columns: str | Iterable[str] | None = None,
+    out: PathLike | None = None,
+    wg_size: AxisLike | None = None,
+    wg_min: AxisLike | None = None,
+    vgprs: AxisLike | None = None,
+    agprs: AxisLike | None = None,
+    sgprs: AxisLike | None = None,
+    lds: AxisLike | None = None,
+    waves_per_eu_min: AxisLike | None = None,
+    waves_per_eu_max: AxisLike | None = None,
+    policy: Policy = "llvm",
+    columns: ColumnChoice = None,
     llvm: int | None = None,
     what_if: Mapping[str, Any] | None = None,
     min_occupancy: int = 0,
@@ -56,23 +97,48 @@ def sweep(
     scheduler: Any = None,
     client: Any = None,
     progress: bool = True,
-) -> Any:
-    """Write the product of the axes, for each target, to the folder or URI `out`.
+) -> SweepResult | pa.Table:
+    """Write the product of some axes, for each target, as a folder of Parquet files.
 
-    An axis is a number, a range, a list or text like "0:max:1k". With none, this runs the
-    standard grid. An unfinished sweep in `out` is resumed. A Dask `client`, or the address
-    of a `scheduler`, takes the place of `threads`.
+    Parameters
+    ----------
+    target, llvm
+        As in `targets`.
+    out
+        A folder or URI. An unfinished sweep there is resumed.
+    wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
+        The axes. Each is a number, a range, a list or text like "0:max:1k". With none, this
+        runs the standard grid.
+    policy, columns, threads
+        As in `evaluate`.
+    what_if
+        More targets by name, each a dict of a "base" and the facts that differ from it.
+    min_occupancy, launchable
+        Keep only the rows with this `resident_occupancy`, or that can launch.
+    summary
+        Write no rows, and return a table of counts. `out` is then an optional file for it.
+    overwrite
+        Replace another sweep, or a finished one, in `out`.
+    max_rows
+        Refuse a sweep with more rows than this.
+    scheduler, client
+        Run on a Dask cluster, given by its address or by a client.
+    progress
+        Show a progress bar, if stderr is a terminal.
 
-    Returns a `SweepResult`. With `summary`, it returns a table of counts and writes no rows;
-    `out` is then an optional file for that table.
+    Examples
+    --------
+    >>> occsweep.sweep("gfx942", wg_size=[64, 256], vgprs="8:max:8", out="out").rows
+    128
     """
     started = time.perf_counter()
-    values = wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-    axes = {key: axis for key, axis in zip(INPUTS, values, strict=True) if axis is not None}
-    is_relaxed(policy)
+    axes = named_inputs(
+        wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
+    )
+    check_policy(policy)
     threads = thread_count(threads)
     if scheduler is not None and client is not None:
-        raise ValueError("give either scheduler or client, not both")
+        raise ValueError("give either `scheduler=` or `client=`, not both")
     plan = Plan(
         select(target, llvm, derive_targets(what_if, llvm)),
         axes or STANDARD,
@@ -84,7 +150,7 @@ def sweep(
     if summary:
         return summarize(plan, out)
     if out is None:
-        raise ValueError("give -o DIR (out=) for the rows, or --summary (summary=True) for counts")
+        raise ValueError("give `out=` for the rows, or `summary=True` for counts")
 
     folder = Folder(out)
     parts = list(plan.parts())

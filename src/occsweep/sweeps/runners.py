@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from threading import Event, Lock
 from typing import Any
 
+from occsweep.errors import BadType
 from occsweep.extras import need
 from occsweep.sweeps.folder import Folder
 from occsweep.sweeps.plan import Part
@@ -55,7 +56,7 @@ def dask_client(scheduler: Any) -> Iterator[Any]:
             distributed = need("distributed", "dask")
             scheduler = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
         elif scheduler is not None and not hasattr(scheduler, "submit"):
-            raise TypeError(f"a scheduler is an address or a Dask Client, not {scheduler!r}")
+            raise BadType(f"a scheduler is an address or a Dask Client, not {scheduler!r}")
         yield scheduler
 
 

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyarrow.fs import FileSystem
 
-from occsweep.arrow.bulk import compute, from_numpy, output_schema
-from occsweep.arrow.inputs import Input
-from occsweep.kernel import kernel_for_shape
-from occsweep.kernel.columns import LABELS, is_relaxed
+from occsweep.kernel.columns import OUTPUTS
+from occsweep.rows.arrays import from_numpy
+from occsweep.rows.inputs import Input
+from occsweep.rows.route import Kernels, output_schema, results
 from occsweep.sweeps.folder import METADATA_KEY, draft_of
 from occsweep.sweeps.plan import Part, Recipe
 
@@ -33,13 +33,14 @@ def _starts(start: int, stop: int) -> range:
 
 def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
     """The inputs and outputs of the rows from `start` to `stop` that pass the filter."""
-    kernel = kernel_for_shape(*recipe.shape)
-    needed = dict.fromkeys([*recipe.columns, *["resident_occupancy"] * (recipe.min_occupancy > 0)])
+    needed = list(recipe.columns)
+    if recipe.min_occupancy and "resident_occupancy" not in needed:
+        needed.append("resident_occupancy")
     schema = schema_of(recipe)
 
     def rows(given: Mapping[str, NDArray[Any]]) -> pa.Table:
         inputs = {key: Input(values, True) for key, values in given.items()}
-        table = compute(kernel, inputs, list(needed), is_relaxed(recipe.policy))
+        table = results(Kernels.on(recipe.target, inputs), needed, recipe.policy)
         swept = [from_numpy(values) for values in given.values()]
         kept = pa.Table.from_arrays(swept + table.columns[: len(recipe.columns)], schema=schema)
         if not recipe.min_occupancy:
@@ -52,11 +53,12 @@ def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
 def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     # Measured per column (docs/benchmarks.md): zstd finds the runs in plain integers at a
     # quarter of the cost of a dictionary. Statistics would cost 5% for each column.
+    text = [name for name in schema.names if name in OUTPUTS and OUTPUTS[name].labels]
     return pq.ParquetWriter(
         sink,
         schema,
-        use_dictionary=[name for name in schema.names if name in LABELS],
-        column_encoding={field.name: "PLAIN" for field in schema if field.name not in LABELS},
+        use_dictionary=text,
+        column_encoding={field.name: "PLAIN" for field in schema if field.name not in text},
         write_statistics=False,
         compression="zstd",
         compression_level=1,

@@ -1,21 +1,19 @@
 """Two stages of pruning for Triton 3.9: from the configuration alone, then from its compile."""
 
-import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from occsweep import facts
 from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
 from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import choose_columns
-from occsweep.kernel.single import occupancy
-from occsweep.readers.compiled.results import schema_for
-from occsweep.readers.compiled.run import inspect
+from occsweep.reports.inspect import inspect, schema_for
+from occsweep.rows.evaluate import evaluate
 from occsweep.threads import run_all, thread_count
 from occsweep.tuners import triton_compile
 from occsweep.tuners.verdict import value_for, wanted
@@ -63,22 +61,23 @@ def early_config_prune(
         _knows_waves_per_eu(),
     )
 
-    def merit(options: Mapping[str, Any]) -> tuple[int, bool, float]:
-        on = _launch_target(chip, options)
-        size, floor = options["num_warps"] * on.wave_size, value_for(lds, options) or 0
-        # Triton compiles for 1..size, and launches with exactly that size.
-        known = {"wg_min": 1, "wg_size": size, "lds": floor}
-        result = occupancy(on, **known)
-        if capped and (waves := options.get("waves_per_eu")):
-            asked = occupancy(on, **known, waves_per_eu_min=waves, waves_per_eu_max=waves)
-            result = asked if asked.request_honored else result
-        resident = result.resident_occupancy
-        return resident, size <= MAX_WG_SIZE, 0 if resident else -floor
-
     def prune(
         configs: Sequence[Any], named_args: Mapping[str, Any] | None, /, **kwargs: Any
     ) -> list[Any]:
-        merits = [merit({**(named_args or {}), **kwargs, **c.all_kwargs()}) for c in configs]
+        options = [{**(named_args or {}), **kwargs, **c.all_kwargs()} for c in configs]
+        on = [_launch_target(chip, each) for each in options]
+        sizes = [each["num_warps"] * t.wave_size for each, t in zip(options, on, strict=True)]
+        floors = [value_for(lds, each) or 0 for each in options]
+        waves = [each.get("waves_per_eu") if capped else None for each in options]
+        # Triton compiles for 1..size, and launches with exactly that size.
+        known: dict[str, Any] = {"wg_min": 1, "wg_size": sizes, "lds": floors}
+        plain = evaluate(on, **known)["resident_occupancy"]
+        asked = evaluate(on, **known, waves_per_eu_min=waves, waves_per_eu_max=waves)
+        residents = pc.if_else(asked["request_honored"], asked["resident_occupancy"], plain)
+        merits = [
+            (resident, size <= MAX_WG_SIZE, 0 if resident else -floor)
+            for resident, size, floor in zip(residents.to_pylist(), sizes, floors, strict=True)
+        ]
         return _keep(configs, [resident >= least for resident, _, _ in merits], merits)
 
     return prune
@@ -148,13 +147,14 @@ def shortlist(
 
 def _resources(compiled: Any, chip: Target) -> dict[str, Any]:
     launch = compiled.metadata
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.hsaco")
-        path.write_bytes(compiled.asm["hsaco"])
-        size = launch.num_warps * launch.warp_size
-        table = inspect(
-            path, target=chip, wg_size=size, dynamic_lds=launch.shared, columns=_COLUMNS
-        )
+    size = launch.num_warps * launch.warp_size
+    table = inspect(
+        compiled.asm["hsaco"],
+        target=chip,
+        wg_size=size,
+        dynamic_lds=launch.shared,
+        columns=_COLUMNS,
+    )
     row: dict[str, Any] = table.to_pylist()[0]
     return row
 

@@ -57,7 +57,7 @@ def read_assembly(lines: Iterable[str], default_target: Target | None) -> Iterat
         name = unit.target or (default_target and (default_target.base or default_target.name))
         for kernel, directives in unit.kernels.items():
             if not isinstance(name, str):
-                raise ValueError("the assembly has no .amdgcn_target; give --target")
+                raise ValueError("the assembly has no .amdgcn_target; give `target=`")
             entry = entries.get(kernel, {})
             found = combine(kernel, _descriptor(name, directives, entry, unit.symbols), entry)
             yield replace(found, from_triton=unit.from_triton)

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import IO
 
@@ -43,7 +43,10 @@ def walk(folder: str, report: Report) -> Iterator[str]:
 
 
 @contextmanager
-def _seekable(path: str) -> Iterator[IO[bytes]]:
+def _seekable(path: str | bytes) -> Iterator[IO[bytes]]:
+    if isinstance(path, bytes):
+        yield BytesIO(path)
+        return
     with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as file:
         if file.seekable():
             yield file
@@ -53,7 +56,7 @@ def _seekable(path: str) -> Iterator[IO[bytes]]:
                 yield copy
 
 
-def read_file(path: str, target: Target | None, report: Report) -> Iterator[Found]:
+def read_file(path: str | bytes, target: Target | None, report: Report) -> Iterator[Found]:
     """Problems that spoil only a part of the file go to `report`; others are raised."""
     with _seekable(path) as file:
         window = Window(file)
@@ -69,7 +72,7 @@ def read_file(path: str, target: Target | None, report: Report) -> Iterator[Foun
             yield from assembly.read_assembly(_lines(file), target)
         elif is_text and window.find(remarks.MARKER) is not None:
             if target is None:
-                raise NeedsTarget("a build log does not name its target; give --target")
+                raise NeedsTarget("a build log does not name its target; give `target=`")
             yield from remarks.read_remarks(_lines(file), target, report)
         else:
             raise Foreign(

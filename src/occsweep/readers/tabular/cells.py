@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from occsweep.arrow.inputs import checked, prepare
+from occsweep.errors import BadValue
 from occsweep.kernel.columns import NONE
-from occsweep.kernel.values import BadValue, check_value
+from occsweep.kernel.values import check_value
+from occsweep.rows.inputs import checked, prepare
 from occsweep.text import parse_size
 
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{0,30})?(?:e[+-]?[0-9]{1,2})?", re.IGNORECASE)

@@ -44,7 +44,7 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     used = {}
     for key, name in mapping.items():
         if key not in _KNOWN:
-            raise ValueError(f"--column {key}=...: the inputs are {', '.join(_KNOWN)}")
+            raise ValueError(f"`column=` has {key!r}, but the inputs are {', '.join(_KNOWN)}")
         hits = [i for i, text in enumerate(header) if text == name]
         used[key] = _single(
             key, header, hits or [i for i, n in enumerate(names) if n == normal(name)]
@@ -63,7 +63,7 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     used = {key: indices for key, indices in used.items() if indices}
     if not used.keys() - {"target"}:
         raise ValueError(
-            f"no column is a known input; map one with --column. It has {_listed(header)}"
+            f"no column is a known input; map one with `column=`. It has {_listed(header)}"
         )
 
     spare = {name: header[i] for i, name in free.items() if name not in vocabulary({})}
@@ -81,7 +81,8 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
 def _single(key: str, header: Sequence[str], indices: list[int]) -> list[int]:
     if len(indices) > 1:
         both = " and ".join(repr(header[index]) for index in indices)
-        raise ValueError(f"the columns {both} could each be {key}; choose with --column {key}=NAME")
+        advice = f"choose with `column={{'{key}': 'NAME'}}`"
+        raise ValueError(f"the columns {both} could each be {key}; {advice}")
     return indices
 
 

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.facts import Target
 from occsweep.readers.tabular.names import normal
 from occsweep.readers.tabular.sources import open_table
 
@@ -42,11 +41,11 @@ def find_sidecar(table: Path) -> Sidecar | None:
             for row in _rows(system, {"gpu_arch", "gpu_soc"})
         ]
         if len(set(names)) != 1 or not names[0]:
-            raise ValueError("sysinfo.csv beside it does not name one gpu_arch; give --target")
+            raise ValueError("sysinfo.csv beside it does not name one gpu_arch; give `target=`")
         return Sidecar(system.name, {"": names[0]})
     found = [_agents(path) for path in files]
     if any(each != found[0] for each in found):
-        raise ValueError(f"several *{_AGENTS} beside it disagree; give --target")
+        raise ValueError(f"several *{_AGENTS} beside it disagree; give `target=`")
     return Sidecar(files[0].name, found[0]) if found else None
 
 
@@ -54,7 +53,7 @@ def _agents(path: Path) -> dict[str, str]:
     rows = _rows(path, {"node_id", "agent_type", "name"})
     gpus = [row for row in rows if re.match(r"gfx\d", row.get("name", ""))]
     if not gpus:
-        raise ValueError(f"{path.name} beside it names no GPU; give --target")
+        raise ValueError(f"{path.name} beside it names no GPU; give `target=`")
     options: dict[str, set[str]] = {}
     for index, row in enumerate(gpus):
         nodes = [row[key] for key in ("node_id", "logical_node_id") if key in row]
@@ -63,10 +62,10 @@ def _agents(path: Path) -> dict[str, str]:
     return {spelling: names.pop() for spelling, names in options.items() if len(names) == 1}
 
 
-def usable_sgprs(sgprs: NDArray[np.int32], target: Target) -> NDArray[np.int32]:
+def usable_sgprs(sgprs: NDArray[np.int32], most: Any) -> NDArray[np.int32]:
     """Profilers round SGPRs up to 8s, past the limit, and show 128 where the field is reserved."""
     rounded = (sgprs % 8 == 0) & (sgprs <= 128)
-    return np.where(rounded, np.minimum(sgprs, target.hardware.max_sgprs), sgprs)
+    return np.where(rounded, np.minimum(sgprs, most), sgprs).astype(np.int32)
 
 
 def has_halved_vgprs(header: Sequence[str], vgprs: NDArray[np.int32]) -> bool:

@@ -1,10 +1,13 @@
 """A CSV, TSV or Parquet file as a stream of tables, with the number of each row."""
 
 import csv
+import io
+import os
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from occsweep.errors import BadType
 from occsweep.readers.tabular.names import normal
+from occsweep.rows.files import PathLike
 
 MAX_TITLE_LINES = 100
 MAX_ROW_BYTES = 1 << 20
@@ -23,7 +28,7 @@ _CELLS_PER_BATCH = 1 << 20
 
 class Chunk(NamedTuple):
     table: pa.Table
-    # As a spreadsheet numbers them for a text file, and from 1 for Parquet.
+    # As a spreadsheet numbers them for a text file, from 1 for Parquet, and from 0 in memory.
     numbers: NDArray[np.int64]
 
 
@@ -32,15 +37,39 @@ class Source(NamedTuple):
     chunks: Iterator[Chunk]
 
 
+class _ArrowStream(Protocol):
+    """Arrow, pandas and Polars tables all have this."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+TableLike = PathLike | bytes | _ArrowStream
+
+
+def path_of(table: TableLike) -> Path | None:
+    return Path(table) if isinstance(table, str | os.PathLike) else None
+
+
 @contextmanager
-def open_table(path: str, known: Set[str]) -> Iterator[Source]:
+def open_table(table: TableLike, known: Set[str]) -> Iterator[Source]:
     """`known` holds column names by which to find the header of a text file."""
-    with open(path, "rb") as file:
-        if not file.seekable():
-            raise ValueError("a table must be a regular file, not a pipe")
-        is_parquet = file.read(4) == b"PAR1"
-    with pa.OSFile(path) as file:
-        yield _parquet(file) if is_parquet else _delimited(path, file, known)
+    path = path_of(table)
+    if path is None and not isinstance(table, bytes):
+        yield _in_memory(table)
+        return
+    if path is not None:
+        with path.open("rb") as file:  # whose errors, unlike pyarrow's, name the file plainly
+            if not file.seekable():
+                raise ValueError("a table must be a regular file, not a pipe")
+    with pa.BufferReader(table) if path is None else pa.OSFile(str(path)) as file:
+        yield _parquet(file) if file.read_at(4, 0) == b"PAR1" else _delimited(file, known)
+
+
+def _in_memory(given: Any) -> Source:
+    if not hasattr(given, "__arrow_c_stream__") and not hasattr(given, "iloc"):
+        raise BadType(f"expected a path, bytes, or a table in memory, not {type(given).__name__}")
+    table = pa.table(given)
+    return Source(table.schema, iter([Chunk(table, np.arange(len(table)))]))
 
 
 def _parquet(file: pa.NativeFile) -> Source:
@@ -57,13 +86,14 @@ def _parquet(file: pa.NativeFile) -> Source:
     return Source(schema, chunks())
 
 
-def _header(path: str, known: Set[str]) -> tuple[list[str], str, int, int]:
+def _header(file: pa.NativeFile, known: Set[str]) -> tuple[list[str], str, int, int]:
     """The header's names, separator and line number, and the offset of the line after it.
 
     It is the early line with the most known names, which passes over titles and blank lines.
     """
-    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-        lines = list(islice(iter(lambda: file.readline(MAX_ROW_BYTES), ""), MAX_TITLE_LINES + 1))
+    stream = file.get_stream(0, file.size())
+    text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
+    lines = list(islice(iter(lambda: text.readline(MAX_ROW_BYTES), ""), MAX_TITLE_LINES + 1))
     if any("\0" in line for line in lines[:2]):
         raise ValueError("not Parquet, nor text in UTF-8; save it as CSV UTF-8")
     best: tuple[tuple[int, int], list[str], str, int] | None = None
@@ -87,8 +117,8 @@ def _header(path: str, known: Set[str]) -> tuple[list[str], str, int, int]:
     return names, separator, number, len("".join(lines[:number]).encode(errors="surrogateescape"))
 
 
-def _delimited(path: str, file: pa.NativeFile, known: Set[str]) -> Source:
-    names, separator, header_line, offset = _header(path, known)
+def _delimited(file: pa.NativeFile, known: Set[str]) -> Source:
+    names, separator, header_line, offset = _header(file, known)
     positions = [str(index) for index in range(len(names))]
     skipped: list[int] = []
     ragged: list[Any] = []

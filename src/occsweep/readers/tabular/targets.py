@@ -1,26 +1,26 @@
 """The target of each row of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from occsweep import facts
+from occsweep.errors import BadValue
 from occsweep.facts import Target
-from occsweep.kernel.values import BadValue
 from occsweep.readers.tabular.names import normal
 from occsweep.readers.tabular.profilers import find_sidecar
+from occsweep.rows.targets import RowTargets, encode, resolve_targets
 
 
-class RowTargets:
+class TargetFinder:
     """From the caller, else from a `target` column, else from the profiler's file beside it."""
 
     def __init__(
         self,
-        path: Path,
+        path: Path | None,
         header: Sequence[str],
         column: list[int] | None,
         given: Target | None,
@@ -40,10 +40,10 @@ class RowTargets:
         if column:
             self.origin = f"target from the column {header[column[0]].strip()}"
             return
-        sidecar = find_sidecar(path)
+        sidecar = find_sidecar(path) if path else None
         if sidecar is None:
             raise ValueError(
-                "no target: give --target, add a target column, or keep the profiler's"
+                "no target: give `target=`, add a target column, or keep the profiler's"
                 " sysinfo.csv or agent_info.csv beside the table"
             )
         found = sorted(set(sidecar.targets.values()))
@@ -53,29 +53,22 @@ class RowTargets:
         elif "agent_id" in places:
             self._index, self._agents = places["agent_id"], dict(sidecar.targets)
         else:
-            raise ValueError(f"{sidecar.name} names {' and '.join(found)}; choose with --target")
+            raise ValueError(f"{sidecar.name} names {' and '.join(found)}; choose with `target=`")
 
-    def split(self, table: pa.Table) -> Iterator[tuple[Target, NDArray[np.intp]]]:
-        """Each target, with the indices of its rows."""
+    def of(self, table: pa.Table) -> RowTargets:
         if self._given:
-            yield self._given, np.arange(len(table))
-            return
-        names, name_codes = _distinct(table, self._index)
+            return RowTargets((self._given,))
+        names, codes = _distinct(table, self._index)
         sizes, size_codes = _distinct(table, self._wave_size)
-        codes = name_codes * len(sizes) + size_codes
-        order = np.argsort(codes, kind="stable")
-        for rows in (
-            np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(table) else []
-        ):
-            try:
-                target = self._resolve(names[name_codes[rows[0]]], sizes[size_codes[rows[0]]])
-            except ValueError as error:
-                if self._index is None:
-                    raise
-                raise BadValue(
-                    self._header[self._index].strip(), int(rows[0]), str(error)
-                ) from None
-            yield target, rows
+        pairs = [(name, size) for name in names for size in sizes]
+        try:
+            return resolve_targets(
+                pairs, codes * len(sizes) + size_codes, lambda pair: self._resolve(*pair)
+            )
+        except BadValue as error:
+            if self._index is None:
+                raise ValueError(error.problem) from None
+            raise BadValue(self._header[self._index].strip(), error.row, error.problem) from None
 
     def _resolve(self, cell: str, wave_size: str) -> Target:
         name = self._only or cell
@@ -94,9 +87,8 @@ class RowTargets:
         return target
 
 
-def _distinct(table: pa.Table, index: int | None) -> tuple[list[str], NDArray[np.int64]]:
+def _distinct(table: pa.Table, index: int | None) -> tuple[list[str], NDArray[np.int32]]:
     if index is None:
-        return [""], np.zeros(len(table), np.int64)
-    text = pc.utf8_trim_whitespace(table.column(index).cast(pa.string()).fill_null(""))
-    encoded = text.combine_chunks().dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+        return [""], np.zeros(len(table), np.int32)
+    values, codes = encode(table.column(index))
+    return ["" if value is None else str(value).strip() for value in values], codes

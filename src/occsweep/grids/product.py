@@ -5,18 +5,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
+
+from occsweep.rows.arrays import pooled
 
 # Turns positions on an axis into values, along the last dimension of its result.
 Lookup = Callable[[NDArray[np.int64]], NDArray[Any]]
 # Row numbers must fit in int64.
 MAX_POINTS = 2**62
-
-
-def _pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An empty array from Arrow's pool. malloc would fault its pages in anew for each chunk."""
-    return np.frombuffer(pa.allocate_buffer(prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
 def product_chunks(
@@ -58,6 +54,6 @@ def _column(lookup: Lookup, length: int, stride: int, start: int, rows: int) -> 
         shape = len(runs), min(stride, rows)
         offset = max(shape[1] - (stride - start % stride), 0)
     # Fill whole periods or runs and cut the ends off: several times quicker than numpy.repeat.
-    filled = _pooled((*values.shape[:-2], *shape), values.dtype)
+    filled = pooled((*values.shape[:-2], *shape), values.dtype)
     filled[:] = values
     return filled.reshape(*values.shape[:-2], -1)[..., offset : offset + rows]

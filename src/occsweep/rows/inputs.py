@@ -1,15 +1,17 @@
 """From users' scalars, lists and columns to arrays that the kernel can read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.errors import BadType
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
 from occsweep.kernel.columns import NONE
 from occsweep.kernel.values import check_value, lowest, reversed_range
+from occsweep.rows.arrays import as_arrow, plain
 
 
 class Input(NamedTuple):
@@ -17,19 +19,15 @@ class Input(NamedTuple):
     # Checked values are valid, with NONE for null. The kernel checks the others as it reads.
     checked: bool
 
-
-def plain(value: Any) -> Any:
-    """An Arrow or NumPy scalar as a Python value; anything else as it is."""
-    if isinstance(value, pa.Scalar):
-        return value.as_py()
-    return value.tolist() if getattr(value, "ndim", None) == 0 else value
+    def take(self, rows: NDArray[Any]) -> "Input":
+        return self if isinstance(self.values, int) else Input(self.values[rows], self.checked)
 
 
 def prepare(column: str, values: Any) -> Input:
     values = plain(values)
     if values is None:
         return Input(NONE, True)
-    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
+    if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
         return Input(check_value(column, values), True)
     if isinstance(values, np.ndarray):
         nulls = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
@@ -41,15 +39,12 @@ def prepare(column: str, values: Any) -> Input:
 
 def _from_column(column: str, values: Any) -> Input:
     """An Arrow, pandas or Polars column. In pandas, NaN is how a null is stored."""
+    if len(getattr(values, "shape", ())) > 1:
+        raise BadType(f"{column}: expected one column, not a {type(values).__name__} of them")
     try:
-        if hasattr(values, "to_arrow"):
-            values = values.to_arrow()
-        elif not isinstance(values, pa.Array | pa.ChunkedArray):
-            values = pa.array(values, from_pandas=True)
+        values = as_arrow(values)
     except (pa.ArrowException, OverflowError):
         return _from_objects(column, list(values))
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
-        raise TypeError(f"{column}: expected one column, not a {type(values).__name__}")
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
@@ -106,17 +101,6 @@ def checked(column: str, prepared: Input) -> NDArray[np.int32]:
     if not prepared.checked:
         _check_array(column, values)
     return values.astype(np.int32, copy=False)
-
-
-def row_count(inputs: Mapping[str, Input]) -> int:
-    """The common length of the arrays; 1 if all inputs are scalars."""
-    lengths = {
-        k: len(each.values) for k, each in inputs.items() if not isinstance(each.values, int)
-    }
-    if len(set(lengths.values())) > 1:
-        listed = ", ".join(f"{column} has {length}" for column, length in lengths.items())
-        raise ValueError(f"the inputs differ in length: {listed}")
-    return next(iter(lengths.values()), 1)
 
 
 def raise_bad_input(inputs: Mapping[str, Input]) -> NoReturn:

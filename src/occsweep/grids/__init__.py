@@ -1,0 +1,1 @@
+"""Axes of any name, their products, and the steps along them."""

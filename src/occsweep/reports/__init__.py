@@ -1,0 +1,1 @@
+"""What readers find, through the route: the answers that users come for."""

@@ -1,0 +1,93 @@
+"""The one route from rows to results: through the kernel, straight into Arrow buffers."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from occsweep.facts import Target
+from occsweep.kernel import kernel_for, run_rows
+from occsweep.kernel.columns import OUTPUTS, Policy
+from occsweep.rows.arrays import from_ascii
+from occsweep.rows.inputs import Input, raise_bad_input
+from occsweep.rows.targets import RowTargets
+from occsweep.threads import run_all
+
+# Rows per call into the kernel: milliseconds of work, so that Ctrl-C is seen in time.
+_CHUNK = 1 << 19
+
+_TYPES = {"int": pa.int32(), "bool": pa.bool_(), "text": pa.dictionary(pa.int8(), pa.string())}
+_LABELS = {name: from_ascii(column.labels) for name, column in OUTPUTS.items() if column.labels}
+
+
+class Kernels(NamedTuple):
+    """A table of kernels: each row's target, and the inputs that are not left out."""
+
+    targets: RowTargets
+    inputs: Mapping[str, Input]
+
+    @classmethod
+    def on(cls, target: Target, inputs: Mapping[str, Input]) -> "Kernels":
+        return cls(RowTargets((target,)), inputs)
+
+    @property
+    def rows(self) -> int:
+        """The common length of the arrays; 1 if there are only scalars."""
+        columns = {"target": self.targets.codes} | {k: v.values for k, v in self.inputs.items()}
+        lengths = {k: len(v) for k, v in columns.items() if not isinstance(v, int | None)}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"{column} has {length}" for column, length in lengths.items())
+            raise ValueError(f"the inputs differ in length: {listed}")
+        return next(iter(lengths.values()), 1)
+
+    def take(self, rows: NDArray[Any]) -> "Kernels":
+        return Kernels(self.targets.take(rows), {k: v.take(rows) for k, v in self.inputs.items()})
+
+    def with_inputs(self, changed: Mapping[str, Input]) -> "Kernels":
+        return Kernels(self.targets, {**self.inputs, **changed})
+
+
+def results(
+    kernels: Kernels, columns: Sequence[str], policy: Policy = "llvm", threads: int = 1
+) -> pa.Table:
+    """The output columns for each row of `kernels`."""
+    rows, inputs = kernels.rows, kernels.inputs
+    models = tuple(map(kernel_for, kernels.targets.distinct))
+    codes = kernels.targets.codes if len(set(models)) > 1 else None
+    if codes is None:
+        models = models[:1]
+    outputs = {}
+    for name in columns:
+        bits = _TYPES[OUTPUTS[name].kind].bit_width
+        validity = pa.allocate_buffer((rows + 7) // 8) if OUTPUTS[name].nullable else None
+        outputs[name] = pa.allocate_buffer((rows * bits + 7) // 8), bits // 8, validity
+
+    def run(start: int) -> None:
+        stop = min(start + _CHUNK, rows)
+        if not run_rows(models, codes, inputs, outputs, start, stop, policy == "relaxed"):
+            raise_bad_input(inputs)
+
+    run_all(run, range(0, rows, _CHUNK), threads)
+    arrays = []
+    for name, (data, _, validity) in outputs.items():
+        layout = _TYPES[OUTPUTS[name].kind], rows, [validity, data]
+        if name in _LABELS:
+            arrays.append(pa.DictionaryArray.from_buffers(*layout, _LABELS[name]))
+        else:
+            arrays.append(pa.Array.from_buffers(*layout))
+    return pa.Table.from_arrays(arrays, schema=output_schema(tuple(columns)))
+
+
+@lru_cache(maxsize=64)
+def output_schema(columns: tuple[str, ...]) -> pa.Schema:
+    return pa.schema(pa.field(k, _TYPES[OUTPUTS[k].kind], OUTPUTS[k].nullable) for k in columns)
+
+
+def plain_output_schema(columns: tuple[str, ...]) -> pa.Schema:
+    """For tables that go to users' files: text as plain strings, and nulls allowed anywhere."""
+    return pa.schema(
+        (field.name, pa.string() if field.name in _LABELS else field.type)
+        for field in output_schema(columns)
+    )

@@ -77,7 +77,7 @@ class OutputColumn(NamedTuple):
     stepwise: bool = True
 
 
-def _sets_of(*names: str) -> tuple[str, ...]:
+def sets_of(*names: str) -> tuple[str, ...]:
     """Each set of `names` as text, at the index that has a bit for each member."""
     return tuple(
         "+".join(name for bit, name in enumerate(names) if bits >> bit & 1)
@@ -94,7 +94,7 @@ OUTPUTS = {
     "limited_by": OutputColumn(
         "The limits that tie, of `wg_lds`, `vgprs` and `sgprs`, joined by `+`",
         kind="text",
-        labels=_sets_of("wg_lds", "vgprs", "sgprs"),
+        labels=sets_of("wg_lds", "vgprs", "sgprs"),
     ),
     "next_vgprs": OutputColumn(
         "The most VGPRs, as a total, that lift that limit by one wave", nullable=True
@@ -147,7 +147,7 @@ OUTPUTS = {
         "optional",
         kind="text",
         nullable=True,
-        labels=(*_sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
+        labels=(*sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
     ),
     "target_waves_min": OutputColumn("The fewest waves that the compiler aims for", "request"),
     "target_waves_max": OutputColumn("The most waves that the compiler aims for", "request"),

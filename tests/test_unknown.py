@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import occsweep
+import slow
+from occsweep.rows.inputs import prepare
+from occsweep.rows.route import Kernels
+from occsweep.rows.unknown import Doubts, unknown_column
+
+
+@given(
+    st.sampled_from(["gfx942", "gfx900", "gfx1100-cu"]),
+    st.integers(1, 256),
+    st.sampled_from([0, 1024, 9000]),
+    st.sampled_from([0, 1024, 20000]),
+    st.sampled_from([64, 128, 256, 1024]),
+)
+def test_a_figure_is_exact_only_if_no_choice_lowers_it(name, vgprs, lds, more_lds, largest):
+    target = occsweep.target(name)
+
+    def resident(size, lds):
+        groups = slow.workgroups(target, size, vgprs, 0, lds)
+        return slow.cdiv(groups * slow.cdiv(size, target.wave_size), target.simds)
+
+    sizes = range(32, largest + 1, 32)
+    best = max(sizes, key=lambda size: resident(size, lds))
+    figure = resident(best, lds)
+    inputs = {"wg_size": [best], "vgprs": [vgprs], "lds": [lds]}
+    kernels = Kernels.on(target, {key: prepare(key, values) for key, values in inputs.items()})
+    worst = {"lds": kernels.with_inputs({"lds": prepare("lds", [lds + more_lds])})}
+    doubts = Doubts(worst, np.array([largest], np.int32))
+    (unknown,) = unknown_column(kernels, np.array([figure]), doubts).to_pylist()
+
+    assert (unknown is None) == all(resident(size, lds + more_lds) == figure for size in sizes)
+    assert ("lds" in (unknown or "")) == (resident(best, lds + more_lds) < figure)
+    if any(resident(size, lds) < figure for size in sizes):
+        assert unknown.startswith("wg_size")

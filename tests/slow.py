@@ -42,6 +42,8 @@ def by_wg_lds(f, lo, hi, lds):
     slots, n_lo, n_hi = f.max_waves * f.simds, cdiv(lo, f.wave_size), cdiv(hi, f.wave_size)
     g_lo, g_hi = groups(f, lo, lds), groups(f, hi, lds)
     high, low = n_lo * g_lo, n_hi * g_hi
+    if f.largest_size_only:
+        return (clamp(cdiv(low, f.simds), f.max_waves),) * 2
     if low >= high:
         low, high = high, low
     else:

@@ -8,14 +8,14 @@ import occsweep
 from support import RECORDED, check_release, read_csv
 
 
-def compiled(file_name):
+def compiled(file_name, llvm=24):
     """Each target's compiled kernels, as columns."""
-    rows = read_csv(RECORDED / file_name)
+    rows = [row for row in read_csv(RECORDED / file_name) if row.get("llvm", llvm) == llvm]
     for mode, group in groupby(rows, lambda r: (r["processor"], r["wave_size"], r["cu_mode"])):
         group = list(group)
         columns = {key: [row[key] for row in group] for key in group[0]}
         inputs = {key: columns[key] for key in ("wg_min", "vgprs", "sgprs", "lds")}
-        target = occsweep.target(mode[0], wave_size=mode[1], cu_mode=bool(mode[2]))
+        target = occsweep.target(mode[0], wave_size=mode[1], cu_mode=bool(mode[2]), llvm=llvm)
         yield target, inputs | {"wg_size": columns["wg_max"]}, columns
 
 
@@ -32,6 +32,20 @@ def test_llvm24_compiles(both_paths):
         assert ours["final_occupancy"].to_pylist() == recorded["occupancy"], target.name
         seen.add(target)
     assert seen == set(occsweep.targets())
+
+
+@pytest.mark.parametrize("release", [18, 19, 20])
+def test_older_compiles(release, both_paths):
+    seen = set()
+    for target, inputs, recorded in compiled("llvm18-20.csv.gz", release):
+        request = {key: recorded[key] for key in ("waves_per_eu_min", "waves_per_eu_max")}
+        ours = occsweep.evaluate(target, **inputs, **request)
+        assert ours["final_occupancy"].to_pylist() == recorded["occupancy"], target.name
+        padded = inputs | {"vgprs": recorded["padded_vgprs"], "sgprs": recorded["padded_sgprs"]}
+        ours = occsweep.evaluate(target, **padded)
+        assert ours["occupancy"].to_pylist() == recorded["occupancy"], target.name
+        seen.add(target)
+    assert seen == set(occsweep.targets(llvm=release))
 
 
 def test_llvm24_requests(both_paths):

@@ -12,7 +12,7 @@ import slow
 from support import kernels, label, shapes
 
 ALL_SHAPES = [
-    *shapes(24, 23, 22),
+    *shapes(24, 23, 22, 18),
     occsweep.target("gfx1200-dvgpr16"),
     occsweep.target("gfx900-notrap"),
 ]

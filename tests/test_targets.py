@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import occsweep
-from occsweep.facts import select
+from occsweep.facts import processor_of_elf_machine, select
 from occsweep.facts.releases import processors, read_rows
 
 
@@ -15,7 +15,7 @@ def test_counts():
     assert len({t.shape for t in every}) == 24
 
 
-@pytest.mark.parametrize("release", [21, 22, 23, 24])
+@pytest.mark.parametrize("release", range(18, 25))
 def test_invariants_of_every_row(release):
     for t in occsweep.targets(llvm=release):
         assert occsweep.target(t.name.upper(), llvm=release) == t == pickle.loads(pickle.dumps(t))
@@ -69,12 +69,22 @@ def test_spellings(spelling, name):
         ("gfx1100", {"dynamic_vgpr_block_size": 16}, "gfx12 or later"),
         ("gfx1200", {"dynamic_vgpr_block_size": 8}, "16 or 32"),
         ("gfx1250", {"llvm": 21}, "first appears in LLVM 22"),
-        ("gfx942", {"llvm": 20}, "`llvm=` must be one of"),
+        ("gfx950", {"llvm": 19}, "first appears in LLVM 20"),
+        ("gfx1200-dvgpr16", {"llvm": 20}, "first appear in LLVM 21"),
+        ("gfx942", {"llvm": 17}, "`llvm=` must be one of"),
     ],
 )
 def test_refusals(name, modes, message):
     with pytest.raises(ValueError, match=message):
         occsweep.target(name, **modes)
+
+
+def test_elf_machines():
+    numbers = [number for row in processors().values() for number in row["elf_machines"]]
+    assert len(set(numbers)) == len(numbers)
+    # As iree-lld (LLVM 24) writes them; 0x40 is gfx940 in LLVM 20's ELF.h.
+    known = {0x20: "gfx600", 0x40: "gfx942", 0x4F: "gfx950", 0xEB: "gfx1250-strict", 0x27: None}
+    assert {number: processor_of_elf_machine(number) for number in known} == known
 
 
 def test_several():

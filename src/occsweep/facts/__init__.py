@@ -10,7 +10,7 @@ from occsweep.facts.records import (
     Target,
     by_shape,
 )
-from occsweep.facts.releases import NEWEST, RELEASES
+from occsweep.facts.releases import NEWEST, RELEASES, processor_of_elf_machine
 from occsweep.facts.what_ifs import what_if
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Targets",
     "by_shape",
     "has_wgp_mode",
+    "processor_of_elf_machine",
     "select",
     "target",
     "targets",

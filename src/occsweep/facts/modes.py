@@ -9,6 +9,7 @@ from occsweep.facts.releases import NEWEST, Row, as_in_release, processors
 
 _TRAP_HANDLER_SGPRS = 16
 _DYNAMIC_VGPR_BLOCKS = 8
+_FIRST_WITH_DYNAMIC_VGPRS = 21
 
 
 @cache
@@ -33,6 +34,8 @@ def build(
         )
     if dynamic_vgpr_block_size and row["generation"] < 12:
         raise ValueError(f"{processor} has no dynamic VGPRs; they need gfx12 or later")
+    if dynamic_vgpr_block_size and llvm < _FIRST_WITH_DYNAMIC_VGPRS:
+        raise ValueError(f"dynamic VGPRs first appear in LLVM {_FIRST_WITH_DYNAMIC_VGPRS}")
 
     mode = int(wave_size or sizes[0]), bool(cu_mode), int(dynamic_vgpr_block_size), trap_handler
     wave_size, cu_mode, block, _ = mode

@@ -60,6 +60,10 @@ class Facts:
     sgpr_steps: tuple[int, ...] = ()
     # The release's VGPR limits are 0..vgpr_addressable at every level (dynamic VGPRs).
     flat_vgpr_limits: bool = False
+    # The compiler aims for max_waves whatever the LDS and size, and so pads only on request.
+    pads_only_on_request: bool = False
+    # The workgroup and LDS figure is one number, for the largest size of a range.
+    largest_size_only: bool = False
 
     def __post_init__(self) -> None:
         """Refuse what the kernel cannot compute: it indexes tables by these values."""

@@ -24,8 +24,14 @@ def processors() -> dict[str, Row]:
         }
         row["aliases"] = text["aliases"].split()
         row["wave_sizes"] = [int(size) for size in text["wave_sizes"].split()]
+        row["elf_machines"] = [int(number, 16) for number in text["elf_machines"].split()]
         table[row["processor"]] = row | {"sgpr_steps": (), "flat_dynamic_limits": True}
     return table
+
+
+def processor_of_elf_machine(number: int) -> str | None:
+    """The processor that EF_AMDGPU_MACH names, in the low byte of an ELF header's flags."""
+    return next((name for name, row in processors().items() if number in row["elf_machines"]), None)
 
 
 def _back_to_23(row: Row) -> Row:
@@ -46,7 +52,30 @@ def _back_to_22(row: Row) -> Row:
     return row
 
 
-_STEPS_BACK: dict[int, Callable[[Row], Row]] = {23: _back_to_23, 22: _back_to_22, 21: dict}
+def _back_to_21(row: Row) -> Row:
+    return row  # only the list of processors differs
+
+
+def _back_to_20(row: Row) -> Row:
+    return row | {"pads_only_on_request": True}
+
+
+def _back_to_19(row: Row) -> Row:
+    return row | {"largest_size_only": True}
+
+
+def _back_to_18(row: Row) -> Row:
+    return row | {"vgpr_file": 1024, "vgpr_granule": 16} if row["generation"] == 12 else row
+
+
+_STEPS_BACK: dict[int, Callable[[Row], Row]] = {
+    23: _back_to_23,
+    22: _back_to_22,
+    21: _back_to_21,
+    20: _back_to_20,
+    19: _back_to_19,
+    18: _back_to_18,
+}
 RELEASES = (24, *_STEPS_BACK)
 NEWEST = RELEASES[0]
 

@@ -107,6 +107,8 @@ cdef Facts read_facts(facts) except *:
     f.lds_granule = divisor(facts.lds_granule)
     f.lds_granules = facts.lds_pool // facts.lds_granule
     f.lds_addressable = facts.lds_per_workgroup
+    f.pads_only_on_request = facts.pads_only_on_request
+    f.largest_size_only = facts.largest_size_only
     return f
 
 

@@ -39,6 +39,8 @@ cdef struct Facts:
     Divisor lds_granule
     int lds_granules  # in the pool
     int lds_addressable
+    bint pads_only_on_request
+    bint largest_size_only
 
 
 cdef inline int quotient(int a, int b) noexcept nogil:
@@ -185,6 +187,8 @@ cdef inline Span waves_by_groups(const Facts* f, int n_lo, int n_hi, int by_lds)
     cdef int high = n_lo * g_lo
     cdef int low = n_hi * g_hi
     cdef int floor
+    if f.largest_size_only:
+        return Span(imax(per_simd(f, low), 1), imax(per_simd(f, low), 1))
     if low >= high:
         low, high = high, low
     else:

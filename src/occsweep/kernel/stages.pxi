@@ -189,7 +189,7 @@ cdef inline void llvm_hints(const Model* m, const Rows* r, Block* b) noexcept no
 
 cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed) noexcept nogil:
     cdef const Facts* f = &m.compiler
-    cdef int i, vgprs, sgprs, needed, top, final
+    cdef int i, vgprs, sgprs, needed, by_groups, top, final
     cdef bint asked, honored
     cdef Span request, default, aim
     for i in range(r.count):
@@ -198,14 +198,15 @@ cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed)
         if request.most == NONE:
             request.most = f.max_waves
         needed = per_simd(f, group_waves(f, r.hi[i]))
-        top = b.out[OCCUPANCY_WG_LDS][i]
+        by_groups = b.out[OCCUPANCY_WG_LDS][i]
+        top = f.max_waves if f.pads_only_on_request else by_groups
         default = Span(imin(needed, top), top)
         honored = asked and is_honored(f, request, default, relaxed)
         aim = granted(request, default) if honored else default
         # The compiler enforces the maximum, requested or not, by padding the counts.
         vgprs = imax(r.total[i], fewest_vgprs(f, aim.most))
         sgprs = imax(r.given[SGPRS][i], imax(fewest_sgprs(f, aim.most), f.sgpr_fixed))
-        final = imin(default.most, imin(waves_by_vgprs(f, vgprs), waves_by_sgprs(f, sgprs)))
+        final = imin(by_groups, imin(waves_by_vgprs(f, vgprs), waves_by_sgprs(f, sgprs)))
         b.out[TARGET_WAVES_MIN][i], b.out[TARGET_WAVES_MAX][i] = aim.least, aim.most
         b.out[REQUEST_HONORED][i] = honored or not asked
         b.out[FINAL_OCCUPANCY][i] = final

@@ -1,0 +1,80 @@
+"""Streams of tables as Parquet, JSON and CSV."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from occsweep.text import printable
+
+# A spreadsheet runs a cell that starts like this (OWASP, "CSV Injection").
+_FORMULA = r"^(?:[\t\r]| *[+\-].| *[=@])"
+# These two need no guard. An option like -O3 or +xnack can call a function only with a bracket,
+# and reach another program or file only with | or !.
+_NUMBER = r"(?i:^ *[+\-](?:[0-9.,]+(?:e[+\-]?[0-9]+)?%?|inf|nan) *$)"
+_OPTION = r"^ *(?:--?|\+)[A-Za-z][^(|!\x{ff08}]*$"
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+
+
+def write_parquet(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    if len(set(schema.names)) < len(schema):
+        raise ValueError("two columns share a name, which JSON cannot hold; write CSV or Parquet")
+    separator = "\n"
+    file.write(b"[")
+    for table in tables:
+        for batch in table.to_batches(4096):
+            for row in batch.to_pylist():
+                text = json.dumps(row, default=str)
+                if "NaN" in text or "Infinity" in text:  # which JSON lacks; keep them as text
+                    text = json.dumps(json.loads(text, parse_constant=str))
+                file.write((separator + text).encode())
+                separator = ",\n"
+    file.write(b"\n]\n")
+
+
+def write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], comma: str) -> None:
+    # pyarrow's own writer quotes every text cell, and so changes how other tools read "96".
+    names = _cells(pa.chunked_array([schema.names], pa.string()), comma)
+    file.write((comma.join(names.to_pylist()) + "\n").encode())
+    for table in tables:
+        lines = pc.binary_join_element_wise(*(_cells(c, comma) for c in table.columns), comma)
+        if len(lines):
+            file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+
+
+def _cells(column: pa.ChunkedArray, comma: str) -> Any:
+    """Cells as RFC 4180 has them, holding nothing that a spreadsheet or a terminal acts on."""
+    if pa.types.is_nested(column.type):
+        raise ValueError(
+            f"a column of type {column.type} does not fit in CSV; write Parquet or JSON"
+        )
+    text = column.cast(pa.string()).fill_null("")
+    needs_quotes = f'["\r\n;\t{comma}]'  # spreadsheets may also split at ; and tab
+    if pa.types.is_primitive(column.type) or not _any(
+        text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}"
+    ):
+        return text
+    if _any(text, _CONTROL):
+        text = pa.array([re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in text.to_pylist()])
+    runs = pc.and_not(_matches(text, _FORMULA), _matches(text, f"{_NUMBER}|{_OPTION}"))
+    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(_matches(text, needs_quotes), quoted, text)
+
+
+def _matches(text: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(text, f"(?s){pattern}")
+
+
+def _any(text: Any, pattern: str) -> bool:
+    return bool(pc.any(_matches(text, pattern)).as_py())

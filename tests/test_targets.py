@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import occsweep
-from occsweep.facts import processor_of_elf_machine, select
+from occsweep.facts import compute_units, processor_of_elf_machine, select
 from occsweep.facts.releases import processors, read_rows
 
 
@@ -41,6 +41,19 @@ def test_invariants_of_every_row(release):
         ("GFX941", "gfx942"),
         ("mi300x", "gfx942"),
         ("AMD Instinct MI300X", "gfx942"),
+        ("AMD_Instinct_MI300X", "gfx942"),
+        ("AMD Instinct MI300X VF", "gfx942"),
+        ("AMD Instinct™ MI355 X OAM", "gfx950"),
+        ("MI300X_A1", "gfx942"),
+        ("AMD Instinct MI250X / MI250", "gfx90a"),
+        ("MI350P", "gfx950"),
+        ("MI50 (32GB)", "gfx906"),
+        ("Radeon Instinct MI25", "gfx900"),
+        ("AMD Radeon PRO W7900 Dual Slot", "gfx1100"),
+        ("AMD_Radeon_PRO_W7700", "gfx1101"),
+        ("radeon-pro-w6600", "gfx1032"),
+        ("Radeon Pro VII", "gfx906"),
+        ("AMD RYZEN AI MAX+ PRO 395 w/ Radeon 8060S", "gfx1151"),
         ("RX 7900 XTX", "gfx1100"),
         ("AMD Radeon RX 7900 XTX", "gfx1100"),
         ("Radeon AI PRO R9700", "gfx1201"),
@@ -77,6 +90,14 @@ def test_spellings(spelling, name):
 def test_refusals(name, modes, message):
     with pytest.raises(ValueError, match=message):
         occsweep.target(name, **modes)
+
+
+def test_products_keep_their_own_rows():
+    for row in read_rows("products.csv"):
+        assert occsweep.target(row["product"]).processor == row["processor"]
+        assert str(compute_units(row["product"]) or "") == row["compute_units"]
+    names = ["AMD Instinct MI300X", "rx7900xtx-w64-cu", "MI250X", "gfx942", "MI250X/MI250"]
+    assert list(map(compute_units, names)) == [304, 96, 110, None, None]
 
 
 def test_elf_machines():

@@ -1,7 +1,7 @@
 """Hardware facts and the names that lead to them. Imports neither NumPy nor pyarrow."""
 
 from occsweep.facts.modes import has_wgp_mode
-from occsweep.facts.names import TargetLike, Targets, select, target, targets
+from occsweep.facts.names import TargetLike, Targets, compute_units, select, target, targets
 from occsweep.facts.records import (
     MAX_REGISTER_CLASS,
     MAX_VALUE,
@@ -24,6 +24,7 @@ __all__ = [
     "TargetLike",
     "Targets",
     "by_shape",
+    "compute_units",
     "has_wgp_mode",
     "processor_of_elf_machine",
     "select",

@@ -14,11 +14,17 @@ from occsweep.facts.releases import check_release, processors, read_rows
 TargetLike = str | Target
 Targets = TargetLike | Iterable[TargetLike]
 
-_MODE = re.compile(r"-(?:w(\d+)|(cu)|dvgpr(\d+)|(notrap))$")
+_SUFFIX = r"-(?:w(\d{1,3})|(cu)|dvgpr(\d+)|(notrap))"
+_MODE = re.compile(f"{_SUFFIX}$")
 # [offload kind-]arch-vendor-os-[environment]-processor, as in AMDGPUUsage and bundle entry IDs.
 _TRIPLE = re.compile(r"(?:[a-z0-9]+-)?amdg(?:cn|pu)[\w.]*-\w*-(\w*)-(?:(?!gfx)\w*-)?(.+)")
 _FEATURES = re.compile(r"(?::(?:xnack|sramecc)[+-])+")
-_BRAND = re.compile(r"\b(?:amd|instinct|radeon|pro|ai|graphics|tm)\b|\brx|[^a-z0-9]")
+# What drivers and profilers add to a product's name: brands, board, memory, stepping and so on.
+_DECORATION = re.compile(
+    r"\b(?:amd|instinct|radeon|pro|ai|graphics|tm)\b"
+    r"|\b(?:vf|mxgpu|oam|hf|pcie|lp|dual slot|a[01]|\d+ ?gb)\b"
+    r"|\bw/ .*|\brx|[^a-z0-9]"
+)
 
 
 @cache
@@ -37,7 +43,7 @@ def _by_key() -> dict[str, str]:
 
 def _key(spelling: str) -> str:
     lower = spelling.lower()
-    return lower if lower.startswith("gfx") else _BRAND.sub("", lower)
+    return lower if lower.startswith("gfx") else _DECORATION.sub("", lower.replace("_", " "))
 
 
 def _unknown(name: str, text: str) -> ValueError:
@@ -71,6 +77,13 @@ def _parse(name: str) -> tuple[str, dict[str, Any]]:
     if _key(text) not in _by_key():
         raise _unknown(name, text)
     return _by_key()[_key(text)], modes
+
+
+def compute_units(name: str) -> int | None:
+    """The compute units of a product, for each device that the system sees; None if not known."""
+    key = _key(re.sub(f"(?:{_SUFFIX})+$", "", name.strip().lower()))
+    counts = {_key(row["product"]): row["compute_units"] for row in read_rows("products.csv")}
+    return int(counts[key]) if counts.get(key) else None
 
 
 def spells_a_processor(name: str) -> bool:

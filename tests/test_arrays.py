@@ -273,6 +273,10 @@ def test_blocked_by(inputs, cause):
     assert occsweep.occupancy(TARGET, **{"wg_size": 64} | inputs).blocked_by == cause
 
 
+def test_agprs_on_a_chip_without_them_do_not_limit_its_vgprs():
+    assert occsweep.occupancy("gfx1250", wg_size=32, vgprs=300, agprs=1).blocked_by == "agprs"
+
+
 def test_a_result_pickles():
     result = occsweep.occupancy(TARGET, wg_size=256, vgprs=96)
     assert pickle.loads(pickle.dumps(result)) == result

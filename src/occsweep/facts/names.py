@@ -28,7 +28,7 @@ _DECORATION = re.compile(
 
 
 @cache
-def _spellings() -> dict[str, str]:
+def spellings() -> dict[str, str]:
     """Processors, aliases and products, each with its processor."""
     known = {"gfx940": "gfx942", "gfx941": "gfx942"}
     for processor, row in processors().items():
@@ -38,7 +38,7 @@ def _spellings() -> dict[str, str]:
 
 @cache
 def _by_key() -> dict[str, str]:
-    return {_key(spelling): processor for spelling, processor in _spellings().items()}
+    return {_key(spelling): processor for spelling, processor in spellings().items()}
 
 
 def _key(spelling: str) -> str:
@@ -49,8 +49,8 @@ def _key(spelling: str) -> str:
 def _unknown(name: str, text: str) -> ValueError:
     import difflib  # slow to import, and only errors need it
 
-    spellings = {_key(spelling): spelling for spelling in _spellings()}
-    near = [spellings[key] for key in difflib.get_close_matches(_key(text), spellings)]
+    known = {_key(spelling): spelling for spelling in spellings()}
+    near = [known[key] for key in difflib.get_close_matches(_key(text), known)]
     advice = f"did you mean {', '.join(near)}?" if near else "`occsweep targets` lists them"
     return ValueError(f"unknown target {name!r}; {advice}")
 

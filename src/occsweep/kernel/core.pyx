@@ -141,18 +141,22 @@ cdef class Kernel:
     cdef tuple shape
 
     def __cinit__(self, compiler, hardware):
-        cdef Facts f = read_facts(compiler)
-        cdef size_t side = f.wave_slots + 1
-        cdef uint32_t* cases = <uint32_t*>PyMem_Calloc(side * side * side, sizeof(uint32_t))
-        if cases == NULL:
-            raise MemoryError()
-        self.model.cases = cases
         self.shape = compiler, hardware
-        self.model.compiler = f
+        self.model.compiler = read_facts(compiler)
         self.model.hardware = read_facts(hardware)
         self.model.same_facts = compiler == hardware
-        with nogil:
-            fill_cases(&f, cases)
+
+    cdef const Model* model_for(self, const Job* job) except NULL:
+        """The table of cases is built on first need, since residency alone never reads it."""
+        cdef size_t side = self.model.compiler.wave_slots + 1
+        cdef uint32_t* cases
+        if self.model.cases == NULL and needs_figures(job):
+            cases = <uint32_t*>PyMem_Calloc(side * side * side, sizeof(uint32_t))
+            if cases == NULL:
+                raise MemoryError()
+            fill_cases(&self.model.compiler, cases)  # with the GIL, so that only one thread does
+            self.model.cases = cases
+        return &self.model
 
     def __dealloc__(self):
         PyMem_Free(<void*>self.model.cases)
@@ -223,7 +227,7 @@ def run_rows(
         return not run_each_on_its_own(&job, kernels, <const int*>held.hold(codes, 4 * stop, 0))
     cdef Kernel only
     only, = kernels
-    job.model = &only.model
+    job.model = only.model_for(&job)
     with nogil:
         bad = run_avx2(&job) if use_avx2 else run_portable(&job)
     return not bad
@@ -262,7 +266,7 @@ cdef int run_each_on_its_own(const Job* job, tuple kernels, const int* codes) ex
         if not (mixed and models and ends):
             raise MemoryError()
         for code in range(count):
-            models[code] = &(<Kernel?>kernels[code]).model
+            models[code] = (<Kernel?>kernels[code]).model_for(job)
         mixed.job, mixed.codes, mixed.ends = job, codes, ends
         mixed.models, mixed.model_count = models, count
         with nogil:

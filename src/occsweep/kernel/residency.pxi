@@ -65,11 +65,14 @@ cdef inline void residency(const Model* m, const Rows* r, Block* b) noexcept nog
 cdef inline void check_agprs(const Facts* f, const Rows* r, Block* b) noexcept nogil:
     cdef const int* vgprs = r.given[VGPRS]
     cdef const int* agprs = r.given[AGPRS]
-    cdef int most = 0 if f.agprs == AGPRS_NONE else MAX_REGISTER_CLASS
+    cdef bint has_agprs = f.agprs != AGPRS_NONE
+    cdef int most = MAX_REGISTER_CLASS if has_agprs else 0
+    cdef bint too_many
     cdef int i
     for i in range(r.count):
         b.excess[i] |= pick(agprs[i] > most, BLOCKED_AGPRS, 0)
-        b.excess[i] |= pick((agprs[i] > 0) & (vgprs[i] > MAX_REGISTER_CLASS), BLOCKED_VGPRS, 0)
+        too_many = has_agprs & (agprs[i] > 0) & (vgprs[i] > MAX_REGISTER_CLASS)
+        b.excess[i] |= pick(too_many, BLOCKED_VGPRS, 0)
 
 
 cdef inline void blockers(const Rows* r, Block* b) noexcept nogil:

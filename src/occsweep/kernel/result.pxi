@@ -20,7 +20,7 @@ cdef class Occupancy:
     def __init__(self):
         raise TypeError("call occsweep.occupancy() to get an Occupancy")
 
-    cdef bint fill(self, uint32_t wanted) noexcept:
+    cdef int fill(self, uint32_t wanted) except -1:
         """Run the bulk stages on a block of one row. Returns whether its range is reversed."""
         cdef Job job
         cdef Rows r
@@ -31,7 +31,7 @@ cdef class Occupancy:
         for column in range(INPUT_COUNT):
             job.inputs[column] = Input(NULL, 4, True, self.given[column])
             r.given[column] = &self.given[column]
-        if compute(&job, &self.kernel.model, &r, &b):
+        if compute(&job, self.kernel.model_for(&job), &r, &b):
             return True
         for column in range(OUTPUT_COUNT):
             if wanted >> column & 1:

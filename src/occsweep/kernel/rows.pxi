@@ -37,11 +37,20 @@ cdef inline bint is_absent(const Job* job, int column) noexcept nogil:
     return job.inputs[column].data == NULL and job.inputs[column].constant == NONE
 
 
+cdef inline bint has_request(const Job* job) noexcept nogil:
+    return not (is_absent(job, WAVES_PER_EU_MIN) and is_absent(job, WAVES_PER_EU_MAX))
+
+
+cdef inline bint needs_figures(const Job* job) noexcept nogil:
+    """Whether the job needs the compiler's figures, and not just residency."""
+    return has_request(job) or (job.wanted & ~WANT_RESIDENCY) != 0
+
+
 cdef inline bint compute(const Job* job, const Model* m, Rows* r, Block* b) noexcept nogil:
     """Fill the wanted columns of the block. Returns whether a range of sizes is reversed."""
     cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
     cdef uint32_t wanted = job.wanted
-    cdef bint padded = not (is_absent(job, WAVES_PER_EU_MIN) and is_absent(job, WAVES_PER_EU_MAX))
+    cdef bint padded = has_request(job)
     r.lo = r.hi = r.given[WG_SIZE]
     r.total = r.given[VGPRS]
     r.any_size_unknown = False
@@ -50,7 +59,7 @@ cdef inline bint compute(const Job* job, const Model* m, Rows* r, Block* b) noex
             return True
     if not is_absent(job, AGPRS):
         settle_totals(m, r, b)
-    cdef bint by_compiler = padded or wanted & ~WANT_RESIDENCY
+    cdef bint by_compiler = needs_figures(job)
     if by_compiler:
         figures(m, r, b)
         if wanted & ~WANT_FIGURES:

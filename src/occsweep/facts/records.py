@@ -145,7 +145,9 @@ class Target(Facts):
 
     def __hash__(self) -> int:
         # Every scalar call hashes its target, and a string caches its hash.
-        return hash(self.name)
+        if self.base is None:
+            return hash(self.name)
+        return hash((self.name, self.llvm, self.hardware))  # variants share their name
 
     def __str__(self) -> str:
         return self.name

@@ -1,6 +1,7 @@
 """Hardware that does not exist, derived from hardware that does."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -69,21 +70,38 @@ def what_if(
     if name == "all" or spells_a_processor(name):
         raise ValueError(f"what-if name {name!r} already names a real target")
     try:
-        changes = {key: _fact(key, value) for key, value in facts.items()}
-        if real.sgpr_steps and changes.keys() & {"sgpr_file", "sgpr_granule", "max_waves"}:
-            raise ValueError(
-                f"LLVM {real.llvm} has a fixed table for SGPRs, which cannot follow"
-                " sgpr_file, sgpr_granule or max_waves; use LLVM 23 or later"
-            )
-        return replace(
-            real,
-            name=name,
-            base=real.base or real.name,
-            hardware=Facts(**values_of(real.hardware) | _completed(real.hardware, changes)),
-            **_completed(real, changes),
-        )
+        return _derived(real, name, {key: _fact(key, value) for key, value in facts.items()})
     except (BadType, ValueError) as error:
         raise type(error)(f"what-if target {name}: {error}") from None
+
+
+def varied(base: Target, changes: Mapping[str, Any]) -> Target:
+    """`base` under its own name, with other facts and perhaps as another `llvm` sees it."""
+    facts = dict(changes)
+    llvm = facts.pop("llvm", base.llvm)
+    if llvm != base.llvm and base.base:
+        # A what-if target's own changes carry over to the other release.
+        real = values_of(target(base.base).hardware)
+        own = {key: value for key, value in values_of(base.hardware).items() if value != real[key]}
+        base = _derived(target(base.base, llvm=llvm), base.name, own)
+    base = target(base, llvm=llvm)
+    return _derived(base, base.name, facts) if facts else base
+
+
+def _derived(real: Target, name: str, changes: dict[str, Any]) -> Target:
+    fixed = changes.keys() & {"sgpr_file", "sgpr_granule", "max_waves"}
+    if real.sgpr_steps and any(changes[key] != getattr(real, key) for key in fixed):
+        raise ValueError(
+            f"LLVM {real.llvm} has a fixed table for SGPRs, which cannot follow"
+            " sgpr_file, sgpr_granule or max_waves; use LLVM 23 or later"
+        )
+    return replace(
+        real,
+        name=name,
+        base=real.base or real.name,
+        hardware=Facts(**values_of(real.hardware) | _completed(real.hardware, changes)),
+        **_completed(real, changes),
+    )
 
 
 def _fact(key: str, value: Any) -> Any:

@@ -12,7 +12,7 @@ from support import ROOT
 
 SOURCE = ROOT / "src" / "occsweep"
 LAYERS = (
-    "version errors text extras threads facts kernel rows grids"
+    "version errors text extras threads facts kernel rows formulas grids"
     " sweeps lookup readers reports tuners pictures cli"
 )
 COMMANDS = ["sweep", "targets", "calc", "tables", "inspect", "annotate", "plot"]

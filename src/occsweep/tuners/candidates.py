@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.errors import BadType
@@ -17,6 +18,14 @@ class Candidates(NamedTuple):
     rows: int
     # The same kind of thing as was given, holding only some rows.
     keep: Callable[[NDArray[np.intp]], Any]
+
+    def subset(self, rows: NDArray[np.intp]) -> "Candidates":
+        return Candidates(
+            self.names,
+            lambda name: _take(self.column(name), rows),
+            len(rows),
+            lambda kept: self.keep(rows[kept]),
+        )
 
 
 def open_candidates(given: Any, target: Target) -> Candidates:
@@ -56,6 +65,24 @@ def of_columns(columns: Mapping[str, Any]) -> Candidates:
         max(lengths.values(), default=0),
         lambda rows: {name: _take(values, rows) for name, values in columns.items()},
     )
+
+
+def with_columns(candidates: Any, added: pa.Table, target: Target) -> Any:
+    """Candidates in the same kind of container, with more columns. Objects become dicts."""
+    if clash := set(added.column_names) & set(open_candidates(candidates, target).names):
+        raise ValueError(f"the candidates already have a column {min(clash)!r}; see `columns=`")
+    if isinstance(candidates, Mapping):
+        return {**candidates, **added.to_pydict()}
+    if isinstance(candidates, Sequence):
+        pairs = zip(candidates, added.to_pylist(), strict=True)
+        return [{**_record(candidate, target), **more} for candidate, more in pairs]
+    if hasattr(candidates, "iloc"):
+        return candidates.assign(**added.to_pandas().set_axis(candidates.index))
+    if hasattr(candidates, "hstack"):  # Polars
+        return candidates.hstack(type(candidates)(added))
+    for name, column in zip(added.column_names, added.columns, strict=True):
+        candidates = candidates.append_column(name, column.combine_chunks())
+    return candidates
 
 
 def _record(candidate: Any, target: Target) -> Mapping[str, Any]:

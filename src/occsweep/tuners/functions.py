@@ -104,16 +104,16 @@ class _Named(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
-            raise KeyError(no_column(name, self._names))
+            raise KeyError(_no_column(name, self._names))
         return self._fetch(name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._names:
-            raise AttributeError(name if name.startswith("_") else no_column(name, self._names))
+            raise AttributeError(name if name.startswith("_") else _no_column(name, self._names))
         return self._fetch(name)
 
 
-def no_column(name: str, names: list[str]) -> str:
+def _no_column(name: str, names: list[str]) -> str:
     return f"no column {name!r}; there are {', '.join(map(str, names))}"
 
 
@@ -196,7 +196,7 @@ class WholeColumns:
 
     def _column(self, name: str) -> Column:
         if name not in self._arrays:
-            values, nulls = _filled(name, self._candidates.column(name))
+            values, nulls = filled(name, self._candidates.column(name))
             # 64 bits wide, so that products do not wrap.
             wide = {"i": np.int64, "u": np.int64, "f": np.float64}.get(values.dtype.kind)
             kind = Column if values.dtype.kind in "iufb" else TextColumn
@@ -207,7 +207,7 @@ class WholeColumns:
         return self._arrays[name][0]
 
 
-def _filled(name: str, column: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+def filled(name: str, column: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """A column with no gaps, and where the gaps were."""
     values, nulls = _values_and_nulls(column)
     if values.ndim != 1 or (values.dtype == object and any(map(_is_compound, values))):

@@ -5,16 +5,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.errors import BadValue
-from occsweep.facts import TargetLike
+from occsweep.facts import Target, TargetLike
 from occsweep.grids.axes import verbatim
 from occsweep.grids.grid import Grid
+from occsweep.kernel.columns import ColumnChoice, choose_columns
 from occsweep.kernel.values import named_inputs
-from occsweep.tuners.candidates import of_columns, open_candidates
+from occsweep.rows.route import Kernels, plain_output_schema, results
+from occsweep.rows.targets import RowTargets
+from occsweep.tuners.candidates import Candidates, of_columns, open_candidates, with_columns
 from occsweep.tuners.reasons import reasons
-from occsweep.tuners.verdict import Spec, best_residency, gather, wanted
+from occsweep.tuners.resources import Judged, Resources
+from occsweep.tuners.verdict import Spec, wanted
 
 Listed = TypeVar("Listed")
 
@@ -32,6 +38,8 @@ def prune(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
+    where: str | None = None,
+    columns: ColumnChoice = None,
     per_candidate: bool = False,
     llvm: int | None = None,
 ) -> Listed:
@@ -47,8 +55,13 @@ def prune(
     min_occupancy
         Also drop those with a lower `resident_occupancy`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-        The inputs of `occupancy`. Each is a column's name, a number or a function of the
-        columns; by default, the column of its own name. What is unknown never prunes.
+        The inputs of `occupancy`. Each is a column's name, a number, a formula like "BM * BK * 2"
+        or a function of the columns; by default, the column of its own name. What is unknown
+        never prunes.
+    where
+        A formula; also drop the candidates for which it is false.
+    columns
+        Outputs to add to the survivors, as in `evaluate`. Objects then come back as dicts.
     per_candidate
         The functions are written for one candidate, and not for whole NumPy columns.
     llvm
@@ -67,8 +80,11 @@ def prune(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
     listed = open_candidates(candidates, chip)
-    inputs = gather(listed, specs, per_candidate) if listed.rows else {}
-    kept: Listed = listed.keep(np.flatnonzero(best_residency(chip, inputs, listed.rows) >= least))
+    judged = _judge(chip, listed, specs, where, per_candidate)
+    passing = np.flatnonzero(judged.best >= least)
+    kept: Listed = listed.keep(judged.numbers(passing))
+    if columns is not None:
+        kept = with_columns(kept, _outputs(chip, judged, passing, columns), chip)
     return kept
 
 
@@ -85,6 +101,8 @@ def why_pruned(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
+    where: str | None = None,
+    columns: ColumnChoice = None,
     per_candidate: bool = False,
     llvm: int | None = None,
 ) -> pa.Table:
@@ -92,7 +110,7 @@ def why_pruned(
 
     Parameters
     ----------
-    target, candidates, min_occupancy, per_candidate, llvm
+    target, candidates, min_occupancy, where, columns, per_candidate, llvm
         As in `prune`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         As in `prune`.
@@ -107,10 +125,20 @@ def why_pruned(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
     listed = open_candidates(candidates, chip)
-    inputs = gather(listed, specs, per_candidate) if listed.rows else {}
-    best = best_residency(chip, inputs, listed.rows)
-    why = pa.array(reasons(chip, inputs, best, least), pa.string())
-    return pa.table({"kept": best >= least, "resident_occupancy": best, "reason": why})
+    judged = _judge(chip, listed, specs, where, per_candidate)
+    every = np.arange(len(judged.best))
+    why = pa.array(reasons(chip, judged.inputs, judged.best, least), pa.string())
+    found = {"kept": judged.best >= least, "resident_occupancy": judged.best, "reason": why}
+    if columns is not None:
+        outputs = _outputs(chip, judged, every, columns)
+        found |= {name: outputs[name] for name in outputs.column_names if name not in found}
+    # Those that `where` drops are not judged, and so have nulls.
+    places = np.full(listed.rows, -1)
+    places[judged.numbers(every)] = every
+    table = pa.table(found).take(pa.array(places, mask=places < 0))
+    table = table.set_column(0, "kept", table["kept"].fill_null(False))
+    why = pc.if_else(places < 0, f"fails the condition {where}", table["reason"])
+    return table.set_column(2, "reason", why)
 
 
 def prune_space(
@@ -126,6 +154,8 @@ def prune_space(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
+    where: str | None = None,
+    columns: ColumnChoice = None,
     per_candidate: bool = False,
     chunk_rows: int = 1 << 17,
     llvm: int | None = None,
@@ -136,7 +166,7 @@ def prune_space(
 
     Parameters
     ----------
-    target, min_occupancy, per_candidate, llvm
+    target, min_occupancy, where, columns, per_candidate, llvm
         As in `prune`.
     axes
         Each axis by name: a list, a range or an array, or text like "0:max:1k".
@@ -162,16 +192,42 @@ def prune_space(
     grid = Grid({name: verbatim(name, axis, chip) for name, axis in axes.items()})
     starts = range(0, grid.rows, chunk_rows)
     chunks = grid.chunks(starts)
+    resources = Resources(chip, list(axes), specs, where, per_candidate)
 
     def survivors() -> Iterator[pa.Table]:
-        for start, columns in zip(starts, chunks, strict=True):
-            listed = of_columns(columns)
+        for start, chunk in zip(starts, chunks, strict=True):
+            listed = of_columns(chunk)
             try:
-                inputs = gather(listed, specs, per_candidate)
-                kept = np.flatnonzero(best_residency(chip, inputs, listed.rows) >= least)
+                judged = resources.judge(listed)
             except BadValue as error:
                 raise BadValue(error.column, start + (error.row or 0), error.problem) from None
-            if len(kept):
-                yield pa.table(listed.keep(kept))
+            passing = np.flatnonzero(judged.best >= least)
+            if not len(passing):
+                continue
+            kept = pa.table(listed.keep(judged.numbers(passing)))
+            if columns is not None:
+                kept = with_columns(kept, _outputs(chip, judged, passing, columns), chip)
+            yield kept
 
     return survivors()
+
+
+def _judge(
+    target: Target,
+    listed: Candidates,
+    specs: Mapping[str, Spec],
+    where: str | None,
+    per_candidate: bool,
+) -> Judged:
+    if not listed.rows:  # an empty list has no columns for formulas to read
+        return Judged(None, {}, np.zeros(0, np.int32))
+    return Resources(target, listed.names, specs, where, per_candidate).judge(listed)
+
+
+def _outputs(
+    target: Target, judged: Judged, rows: NDArray[np.intp], columns: ColumnChoice
+) -> pa.Table:
+    chosen = choose_columns(columns, judged.inputs)
+    every_row = RowTargets((target,), np.zeros(len(judged.best), np.int32))
+    outputs = results(Kernels(every_row, judged.inputs).take(rows), chosen)
+    return outputs.cast(plain_output_schema(chosen))

@@ -1,6 +1,5 @@
 """The most resident occupancy that a candidate can have, given what is known of it."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, SupportsFloat
 
@@ -8,45 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
-from occsweep.kernel.columns import INPUTS, NONE, REQUEST_INPUTS
+from occsweep.kernel.columns import NONE, REQUEST_INPUTS
 from occsweep.kernel.values import check_value
-from occsweep.rows.inputs import Input, checked, prepare
+from occsweep.rows.inputs import Input, checked
 from occsweep.rows.route import Kernels, results
 from occsweep.tuners import functions
-from occsweep.tuners.candidates import Candidates
 
-# A column's name, a number, a function of the candidates, or a value for each.
+# A column's name, a formula, a number, a function of the candidates, or a value for each.
 Spec = str | SupportsFloat | Callable[[Any], Any] | Sized | None
 
 
 def wanted(min_occupancy: int) -> int:
     """What cannot launch is always dropped."""
     return max(check_value("min_occupancy", min_occupancy), 1)
-
-
-def gather(
-    candidates: Candidates, specs: Mapping[str, Spec], per_candidate: bool
-) -> dict[str, Input]:
-    """Each input that `specs` gives, or else that a column of its name holds."""
-    caller = (functions.OneAtATime if per_candidate else functions.WholeColumns)(candidates)
-    inputs = {}
-    for key, spec in ({key: key for key in INPUTS if key in candidates.names} | {**specs}).items():
-        if isinstance(spec, str):
-            if spec not in candidates.names:
-                raise ValueError(f"{key}: {functions.no_column(spec, candidates.names)}")
-            spec = functions.known_values(candidates.column(spec))
-        elif callable(spec):
-            spec = caller.call(spec)
-        values, _ = inputs[key] = prepare(key, spec)
-        if not isinstance(values, int) and len(values) != candidates.rows:
-            raise ValueError(f"{key} has {len(values)} values for {candidates.rows} candidates")
-    if not inputs:
-        warnings.warn(
-            "nothing to judge the candidates by: no column is named like an input, and none of"
-            " `wg_size=`, `vgprs=`, `lds=`... is given",
-            stacklevel=3,
-        )
-    return inputs
 
 
 def best_residency(target: Target, inputs: Mapping[str, Input], rows: int) -> NDArray[np.int32]:

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -97,20 +98,32 @@ def kernels(draw, target):
     }
 
 
-# Long enough to be stopped part-way.
+# Long enough to be stopped part-way, since nothing in it repeats.
 LONG_SWEEP = {
     "target": "gfx90a,gfx942,gfx900",
-    "wg_size": "32:1024:32",
-    "vgprs": "2:512:2",
-    "sgprs": "8:96:8",
-    "lds": "0:64k:256",
+    "wg_size": "64:1024:64",
+    "vgprs": "1:256",
+    "agprs": "0:256:2",
+    "waves_per_eu_min": "1:8",
+    "lds": "0,16k",
 }
 
 
 def parts_in(folder):
     """A digest of each file with a final name."""
-    paths = folder.glob("*/*.parquet")
+    paths = folder.glob("*/part-*.parquet")
     return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).digest() for path in paths}
+
+
+def staged_in(folder):
+    """The finished parts that wait, in the folder or beside it, for the rest of their sweep."""
+    stages = folder / "_occsweep_staging", folder.with_name(f".{folder.name}_occsweep_staging")
+    return [p for s in stages for p in s.glob("*.tmp") if _ends_like_parquet(p)]
+
+
+def _ends_like_parquet(path):
+    with suppress(FileNotFoundError):
+        return path.read_bytes()[4:].endswith(b"PAR1")
 
 
 def wait_for(condition):

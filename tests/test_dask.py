@@ -4,22 +4,23 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from distributed import Client, LocalCluster
 
 import occsweep
 from occsweep.sweeps.plan import Plan
-from support import LONG_SWEEP, parts_in, wait_for
+from support import LONG_SWEEP, parts_in, staged_in, wait_for
 
 
 def test_a_killed_worker_changes_nothing(cluster, tmp_path, unbroken):
     victim = min(cluster.run(os.getpid).values())
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(occsweep.sweep, **LONG_SWEEP, out=tmp_path, client=cluster)
-        wait_for(lambda: any(tmp_path.glob("*/*.parquet")) and len(list(tmp_path.glob("*/.*"))) > 1)
+        wait_for(lambda: staged_in(tmp_path))
         os.kill(victim, signal.SIGKILL)
         assert not running.done()
         running.result(300)
     assert parts_in(tmp_path) == unbroken
-    assert not any(tmp_path.glob("*/.*"))
+    assert not any(tmp_path.glob("*/*.tmp"))
 
 
 def test_the_command_takes_an_address(cluster, cli, tmp_path, monkeypatch):
@@ -28,6 +29,52 @@ def test_the_command_takes_an_address(cluster, cli, tmp_path, monkeypatch):
     assert cli(*flags, "--scheduler", cluster.scheduler.address, "-o", "there").status == 0
     assert cli(*flags, "-o", "here").status == 0
     assert parts_in(tmp_path / "there") == parts_in(tmp_path / "here") != {}
+
+
+def test_a_cluster_with_no_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr("occsweep.sweeps.cluster.SECONDS_TO_START", 0.2)
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty,
+        Client(empty) as client,
+        pytest.raises(OSError, match="no workers"),
+    ):
+        occsweep.sweep("gfx942", lds=0, out=tmp_path / "out", client=client)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cluster_that_loses_every_worker(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("occsweep.sweeps.cluster.SECONDS_TO_RECOVER", 0.5)
+    workers = cluster.run(os.getpid)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(occsweep.sweep, **LONG_SWEEP, out=tmp_path, client=cluster)
+        wait_for(lambda: staged_in(tmp_path))
+        for pid in workers.values():
+            os.kill(pid, signal.SIGSTOP)
+        cluster.cluster.scale(0)
+        for pid in workers.values():
+            os.kill(pid, signal.SIGKILL)
+        with pytest.raises(OSError, match="lost all its workers"):
+            running.result(120)
+
+
+def test_workers_need_this_release(cluster, tmp_path):
+    def age():
+        import occsweep.sweeps.cluster
+
+        occsweep.sweeps.cluster.__version__ = "0.0.9"
+
+    def uninstall():
+        import sys
+
+        sys.modules["occsweep"] = None
+
+    occsweep.sweep("gfx900", lds=0, out=tmp_path)
+    before = parts_in(tmp_path), sorted(tmp_path.rglob("*"))
+    for spoil, message in (age, "has occsweep 0.0.9"), (uninstall, "has no occsweep"):
+        cluster.run(spoil, workers=[max(cluster.nthreads())])
+        with pytest.raises(OSError, match=message):
+            occsweep.sweep("gfx942", lds=0, out=tmp_path, overwrite=True, client=cluster)
+    assert (parts_in(tmp_path), sorted(tmp_path.rglob("*"))) == before
 
 
 def test_workers_get_small_descriptions():

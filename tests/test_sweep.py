@@ -1,7 +1,6 @@
 """What a sweep holds."""
 
 import json
-import shutil
 import tempfile
 from collections import Counter
 from itertools import product
@@ -18,9 +17,9 @@ from hypothesis import strategies as st
 import occsweep
 import slow
 from occsweep.facts import by_shape
-from occsweep.sweeps import writer
+from occsweep.sweeps import layout, recipe
 from occsweep.sweeps.grid import STANDARD
-from support import RECORDED, ROOT
+from support import ROOT
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:max:56", "lds": "0:max:16k"}
 
@@ -46,7 +45,8 @@ AXES = st.fixed_dictionaries(
     AXES, st.sampled_from(["gfx942", "gfx908", "gfx1100-cu"]), st.integers(0, 5), st.integers(1, 40)
 )
 def test_rows_and_summary_equal_brute_force(monkeypatch, axes, name, least, row_group):
-    monkeypatch.setattr(writer, "ROW_GROUP", row_group)
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", row_group)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 2 * row_group)
     expected = []
     for values in product(*map(set, axes.values())):
         row = dict(zip(axes, values, strict=True))
@@ -99,35 +99,19 @@ def test_metadata(tmp_path):
     occsweep.sweep("gfx950", out=tmp_path, llvm=22, **SMALL)
     (path,) = tmp_path.glob("target=gfx950/part-*.parquet")
     stamp = json.loads(pq.read_metadata(path).metadata[b"occsweep"])
-    assert (stamp["format_version"], stamp["llvm"]) == (1, 22)
+    assert (stamp["format_version"], stamp["llvm"]) == (2, 22)
     assert stamp["occsweep_version"] == occsweep.__version__
     assert (stamp["facts"]["lds_granule"], stamp["hardware"]["lds_granule"]) == (1, 1280)
     assert stamp["axes"] == {"wg_size": "64,256", "vgprs": "8:512:56", "lds": "0:163840:16384"}
-
-
-def test_a_stored_sweep_of_format_1_is_still_whole(tmp_path):
-    shutil.copytree(RECORDED / "format-1", tmp_path, dirs_exist_ok=True)
-    definition = occsweep.read_definition(tmp_path / "sweep.toml")
-    assert occsweep.sweep(**definition, out=tmp_path / "sweep").written == 0
-    occsweep.sweep(**definition, out=tmp_path / "new")
-    assert rows_of(tmp_path / "sweep") == rows_of(tmp_path / "new")
 
 
 def test_a_sweep_with_no_size_keeps_all_that_can_launch(tmp_path):
     assert occsweep.sweep("gfx942", vgprs="8:max:8", launchable=True, out=tmp_path).rows == 64
 
 
-def test_an_unfinished_sweep_that_took_1024_threads_is_not_resumed(tmp_path):
-    shutil.copytree(RECORDED / "format-1-no-size", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "_SUCCESS").rename(tmp_path / "_INCOMPLETE")
-    shutil.rmtree(tmp_path / "target=gfx900")
-    with pytest.raises(FileExistsError, match="different sweep"):
-        occsweep.sweep("gfx942,gfx900", vgprs=[64, 200], out=tmp_path)
-
-
 def test_one_shape_is_computed_once(tmp_path, monkeypatch):
-    calls, real = [], writer.results
-    monkeypatch.setattr(writer, "results", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], recipe.results
+    monkeypatch.setattr(recipe, "results", lambda *args: calls.append(1) or real(*args))
     assert occsweep.sweep("gfx103?", out=tmp_path, **SMALL).files == 7
     assert len(calls) == 1
     assert len({path.stat().st_ino for path in tmp_path.glob("*/*")}) == 7
@@ -140,7 +124,7 @@ def test_the_standard_grid(cli, tmp_path):
     run = cli("sweep", "-o", tmp_path)
     assert (run.status, run.err) == (0, "")
     assert run.out.startswith("333,938,688 rows for 158 targets in ")
-    assert sum(path.stat().st_size for path in tmp_path.glob("*/*")) < 250e6
+    assert sum(path.stat().st_size for path in tmp_path.glob("*/*")) < 100e6
     rng = np.random.default_rng(0)
     for group in by_shape(occsweep.targets()):
         t = group[-1]

@@ -1,19 +1,28 @@
 """A sweep's folder through other sweeps, kills, write failures and rival runs."""
 
+import errno
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import termios
+from collections import Counter
+from contextlib import suppress
 
+import duckdb
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import LocalFileSystem
 
 import occsweep
 from occsweep.sweeps.plan import Plan
-from support import COMMAND, LONG_SWEEP, parts_in, wait_for
+from occsweep.sweeps.stamps import examine
+from support import COMMAND, LONG_SWEEP, parts_in, staged_in, wait_for
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:256:8"}
 FLAGS = [f"--{key.replace('_', '-')}={value}" for key, value in LONG_SWEEP.items()]
@@ -28,21 +37,43 @@ def start(folder, *flags, **options):
     return subprocess.Popen([*COMMAND, "sweep", *FLAGS, *flags, "-o", folder], **options)
 
 
-def assert_unfinished(folder, unbroken):
+READERS = {
+    "pyarrow": pq.read_table,
+    "polars": lambda folder: pl.scan_parquet(folder).collect().to_arrow(),
+    "duckdb": lambda folder: duckdb.sql(f"FROM '{folder}/*/*.parquet'").to_arrow_table(),
+    "pyarrow, one target": lambda f: pq.read_table(f, filters=[("target", "=", "gfx942")]),
+    "polars, one target": lambda f: pl.scan_parquet(f).filter(target="gfx942").collect().to_arrow(),
+}
+
+
+def seen_in(folder):
+    """Each reader's rows, or None where it fails."""
+    seen = dict.fromkeys(READERS)
+    for name, read in READERS.items():
+        with suppress(OSError, pa.ArrowException, pl.exceptions.PolarsError, duckdb.Error):
+            seen[name] = Counter(frozenset(row.items()) for row in read(folder).to_pylist())
+    return seen
+
+
+def assert_unfinished(folder):
     assert (folder / "_INCOMPLETE").exists()
     assert not (folder / "_SUCCESS").exists()
-    assert parts_in(folder).items() < unbroken.items()
+    assert seen_in(folder) == dict.fromkeys(READERS)
 
 
-def assert_resumes(folder, unbroken):
-    before = {path: path.stat().st_mtime_ns for path in folder.glob("*/*.parquet")}
-    assert occsweep.sweep(**LONG_SWEEP, out=folder, threads=1).written == len(unbroken) - len(
-        before
-    )
-    assert parts_in(folder) == unbroken
-    assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
-    others = [p.name for p in folder.rglob("*") if p.is_file() and p.suffix != ".parquet"]
-    assert others == ["_SUCCESS"]
+def assert_resumes(folder, unbroken, **options):
+    staged = {path.stat().st_ino for path in staged_in(folder)}
+    done = occsweep.sweep(**LONG_SWEEP, out=folder, threads=1, **options)
+    assert done.written == len(unbroken) - len(staged)
+    assert sorted(parts_in(folder).values()) == sorted(unbroken.values())
+    assert staged <= {path.stat().st_ino for path in folder.glob("*/*")}
+    assert_tidy(folder)
+
+
+def assert_tidy(folder):
+    parts = {*folder.glob("target=*/part-*.parquet")}
+    assert {*folder.rglob("*")} == {folder / "_SUCCESS", *parts, *(part.parent for part in parts)}
+    assert not list(folder.parent.glob(f".{folder.name}_*"))
 
 
 def test_a_finished_sweep_is_left_alone(tmp_path):
@@ -73,28 +104,187 @@ def test_another_sweep_needs_overwrite(tmp_path, change):
     assert everything_in(tmp_path) == before
     occsweep.sweep(**original | change, out=tmp_path / "out", overwrite=True)
     occsweep.sweep(**original | change, out=tmp_path / "fresh")
-    assert parts_in(tmp_path / "out") == parts_in(tmp_path / "fresh")
+    assert sorted(parts_in(tmp_path / "out").values()) == sorted(
+        parts_in(tmp_path / "fresh").values()
+    )
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "fresh"))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "notes.txt",
-        ".hidden",
-        "sub/x",
-        "target=gfx942/notes.txt",
-        "target=gfx942/part-00009.parquet",
-    ],
-)
-def test_other_files_are_refused_even_with_overwrite(tmp_path, name):
+def put(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({"mine": [1]}), path)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["target=gfx942/part-00009.parquet", "target=x/mine.parquet"])
+def test_files_that_would_be_read_as_rows_are_refused_even_with_overwrite(tmp_path, name):
     occsweep.sweep("gfx942", out=tmp_path, **SMALL)
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    pq.write_table(pa.table({"mine": [1]}), tmp_path / name)
+    put(tmp_path / name)
     before = everything_in(tmp_path)
     with pytest.raises(FileExistsError, match="no sweep wrote"):
         occsweep.sweep("gfx90a", out=tmp_path, overwrite=True, **SMALL)
     assert everything_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["notes.txt", "sub/x", "target=gfx942/notes.txt", "target=a/part-00000.parquet"]
+)
+@pytest.mark.parametrize("marked", [False, True])
+def test_other_peoples_folders_are_refused(tmp_path, name, marked):
+    put(tmp_path / name)
+    if marked:  # as by Spark
+        (tmp_path / "_SUCCESS").touch()
+    before = everything_in(tmp_path)
+    with pytest.raises(FileExistsError, match="no sweep wrote"):
+        occsweep.sweep("gfx90a", out=tmp_path, overwrite=True, **SMALL)
+    assert everything_in(tmp_path) == before
+
+
+def test_clutter_and_later_files_neither_block_nor_go(tmp_path):
+    theirs = {name: put(tmp_path / name) for name in (".DS_Store", ".gitkeep", "lost+found/#1")}
+    assert occsweep.sweep("gfx942", out=tmp_path, **SMALL).written == 1
+    later = "README.md", "plots/a.png", "target=gfx942/.DS_Store", "target=gfx942/notes.txt"
+    theirs |= {name: put(tmp_path / name) for name in later}
+    assert occsweep.sweep("gfx942", out=tmp_path, **SMALL).written == 0
+    assert occsweep.sweep("gfx90a", out=tmp_path, overwrite=True, **SMALL).written == 1
+    assert [path.parent.name for path in parts_in(tmp_path)] == ["target=gfx90a"]
+    assert {name: (tmp_path / name).read_bytes() for name in theirs} == theirs
+
+
+def test_a_copy_of_a_target_is_not_deleted(tmp_path):
+    occsweep.sweep("gfx942", out=tmp_path, **SMALL)
+    shutil.copytree(tmp_path / "target=gfx942", tmp_path / "target=mine")
+    with pytest.raises(FileExistsError, match="target=mine"):
+        occsweep.sweep("gfx942", out=tmp_path, **SMALL)
+
+
+def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert cli("sweep", "--target=gfx942", "--lds=0", "--out=~/x").status == 0
+    assert cli("sweep", "--target=gfx942", "--lds=0", "--summary", "--out=~/y").status == 0
+    assert os.listdir(tmp_path) == ["home"]
+    assert sorted(os.listdir(tmp_path / "home")) == ["x", "y"]
+
+
+def test_a_flipped_bit_anywhere_is_found(tmp_path):
+    options = {"target": "gfx942", "vgprs": [8, 200], "columns": "limited_by", "out": tmp_path}
+    occsweep.sweep(**options)
+    (path,) = tmp_path.glob("*/*")
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        found = examine(LocalFileSystem(), str(path))
+        assert (found.stamp, found.is_foreign) == (None, False), position
+        if position % 97 == 0:
+            assert occsweep.sweep(**options).written == 1
+            assert path.read_bytes() == whole
+
+
+def test_a_part_in_the_wrong_place_is_written_again(tmp_path):
+    occsweep.sweep("gfx900,gfx942", out=tmp_path, **SMALL)
+    whole = parts_in(tmp_path)
+    shutil.copy(*tmp_path.glob("*/*"))
+    assert occsweep.sweep("gfx900,gfx942", out=tmp_path, **SMALL).written == 1
+    assert parts_in(tmp_path) == whole
+
+
+def before_each_change(monkeypatch, act):
+    def watched(name):
+        def method(self, path, *args):
+            act(name, path)
+            return getattr(LocalFileSystem, name)(self, path, *args)
+
+        return method
+
+    names = "open_output_stream", "copy_file", "move", "delete_file", "create_dir", "delete_dir"
+    storage = type("Watched", (LocalFileSystem,), {name: watched(name) for name in names})
+    monkeypatch.setattr("occsweep.sweeps.folder.LocalFileSystem", storage)
+
+
+OLD = {"target": "gfx900,gfx942", "vgprs": [8, 200], "columns": "occupancy", "threads": 1}
+NEW = OLD | {"target": "gfx90a,gfx942,gfx950", "vgprs": [16, 96, 300]}
+
+
+@pytest.mark.parametrize("before", ["nothing", "another", "another, on its own disk", "the same"])
+def test_no_moment_shows_part_of_a_sweep_or_a_mix(tmp_path, monkeypatch, before):
+    """A copy of the folder before each change is what a kill would leave."""
+    monkeypatch.setattr("occsweep.sweeps.layout.MIN_SLAB_ROWS", 1)
+    monkeypatch.setattr("occsweep.sweeps.layout.MAX_SLAB_ROWS", 2)
+    monkeypatch.setattr("occsweep.sweeps.layout.MAX_PART_ROWS", 2)
+    out = tmp_path / "live" / "out"
+    out.mkdir(parents=True)
+    occsweep.sweep(**NEW, out=tmp_path / "new")
+    new, old = seen_in(tmp_path / "new"), {}
+    if before != "nothing":
+        occsweep.sweep(**(NEW if before == "the same" else OLD), out=out)
+        old = seen_in(out)
+    moments = []
+
+    def keep_a_copy(change, path):
+        copy = shutil.copytree(out.parent, tmp_path / str(len(moments)))
+        moments.append((copy / "out", path.endswith(".tmp") and change != "move"))
+
+    def refuse(*paths):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    with monkeypatch.context() as patch:
+        before_each_change(patch, keep_a_copy)
+        if "disk" in before:
+            patch.setattr(os, "rename", refuse)
+        occsweep.sweep(**NEW, out=out, overwrite=True)
+    assert sum(is_writing_parts for _, is_writing_parts in moments) == 6
+    assert_tidy(out)
+    for folder, is_writing_parts in moments:
+        for reader, rows in seen_in(folder).items():
+            if is_writing_parts and old and not ("disk" in before and "polars" in reader):
+                assert rows == old[reader]
+            elif any(folder.glob("[!_]*")):
+                assert rows in (None, old.get(reader), new[reader]), (folder, reader)
+            else:
+                assert not rows
+        occsweep.sweep(**NEW, out=folder, overwrite=bool(old))
+        assert seen_in(folder) == new
+        assert_tidy(folder)
+
+
+def test_a_reader_that_began_before_an_overwrite_fails(tmp_path):
+    occsweep.sweep(**OLD, out=tmp_path)
+    listed = pyarrow.dataset.dataset(tmp_path)
+    occsweep.sweep(**OLD | {"vgprs": 96}, out=tmp_path, overwrite=True)
+    with pytest.raises(FileNotFoundError):
+        listed.to_table()
+
+
+@pytest.mark.parametrize("failing", [".tmp", "gfx942/UNFINISHED.parquet"])
+def test_a_full_disk_leaves_the_old_sweep_whole(tmp_path, monkeypatch, failing):
+    out = tmp_path / "out"
+    occsweep.sweep(**OLD, out=out)
+    old = seen_in(out)
+
+    def fill_up(change, path):
+        if change == "open_output_stream" and path.endswith(failing):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        before_each_change(patch, fill_up)
+        occsweep.sweep(**NEW, out=out, overwrite=True)
+    assert seen_in(out) == old
+    assert occsweep.sweep(**OLD, out=out).written == 0
+    assert_tidy(out)
+
+
+def test_a_killed_overwrite_leaves_the_old_sweep_and_resumes(tmp_path, unbroken):
+    out = tmp_path / "out"
+    occsweep.sweep(**OLD, out=out)
+    old = seen_in(out)
+    with start(out, "--overwrite") as process:
+        wait_for(lambda: staged_in(out))
+        process.kill()
+    assert seen_in(out) == old
+    assert_resumes(out, unbroken, overwrite=True)
 
 
 def test_lost_and_damaged_parts_are_written_again(tmp_path):
@@ -110,9 +300,9 @@ def test_lost_and_damaged_parts_are_written_again(tmp_path):
 def test_resume_after_kills(tmp_path, unbroken):
     for parts in (1, 9):
         with start(tmp_path) as process:
-            wait_for(lambda parts=parts: len(list(tmp_path.glob("*/*.parquet"))) >= parts)
+            wait_for(lambda parts=parts: len(staged_in(tmp_path)) >= parts)
             process.kill()
-        assert_unfinished(tmp_path, unbroken)
+        assert_unfinished(tmp_path)
     assert_resumes(tmp_path, unbroken)
 
 
@@ -123,12 +313,12 @@ def test_ctrl_c(tmp_path, unbroken, threads):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     with start(tmp_path, f"--threads={threads}", preexec_fn=heed_interrupts) as process:
-        wait_for(lambda: any(tmp_path.glob("*/*.parquet")))
+        wait_for(lambda: staged_in(tmp_path))
         process.send_signal(signal.SIGINT)
         assert process.communicate() == ("", "occsweep: error: interrupted\n")
     assert process.returncode == 130
-    assert not any(tmp_path.glob("*/.*"))
-    assert_unfinished(tmp_path, unbroken)
+    assert set(tmp_path.glob("*/*")) == set(staged_in(tmp_path))
+    assert_unfinished(tmp_path)
     assert_resumes(tmp_path, unbroken)
 
 
@@ -140,7 +330,7 @@ def test_a_write_failure(tmp_path, unbroken):
         _, err = process.communicate()
     assert (process.returncode, err.count("\n")) == (1, 1)
     assert "File too large" in err
-    assert_unfinished(tmp_path, unbroken)
+    assert_unfinished(tmp_path)
     assert_resumes(tmp_path, unbroken)
 
 
@@ -177,6 +367,6 @@ def test_parts_are_of_bounded_size():
         0,
         10**11,
     )
-    sizes = [part.stop - part.start for part in plan.parts()]
+    sizes = [part.rows() for part in plan.parts()]
     assert sum(sizes) == 9 * 10**10
     assert max(sizes) <= 2**24

@@ -44,7 +44,7 @@ def test_workers_write_straight_to_s3(
         occsweep.sweep("gfx900", lds=0, out=uri)
     occsweep.sweep("gfx900", lds=0, out=uri, overwrite=True)
     files = storage.get_file_info(FileSelector(root, recursive=True))
-    assert sorted(each.path for each in files if each.is_file) == [
-        f"{root}/_SUCCESS",
-        f"{root}/target=gfx900/part-00000.parquet",
-    ]
+    marker, part = sorted(each.path for each in files if each.is_file)
+    assert marker == f"{root}/_SUCCESS"
+    assert part.startswith(f"{root}/target=gfx900/part-00000")
+    assert [each.path for each in storage.get_file_info(FileSelector("sweeps"))] == [root]

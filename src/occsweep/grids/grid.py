@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from occsweep.facts import Target
 from occsweep.grids import axes
 from occsweep.grids.axes import Numbers
-from occsweep.grids.product import MAX_POINTS, Lookup, product_chunks
+from occsweep.grids.product import MAX_POINTS, Lookup, column, product_chunks
 from occsweep.kernel.columns import Policy
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, results
@@ -24,6 +24,12 @@ class Dimension(NamedTuple):
     names: tuple[str, ...]
     length: int
     lookup: Lookup
+
+    def at(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        return self.named(self.lookup(positions))
+
+    def named(self, looked_up: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        return dict(zip(self.names, np.atleast_2d(looked_up), strict=True))
 
 
 class Grid:
@@ -46,6 +52,14 @@ class Grid:
     def with_axes(self, changed: Mapping[str, Any]) -> "Grid":
         return Grid({**self.values, **changed}, self.skip_reversed)
 
+    def reordered(self, names: Sequence[str]) -> "Grid":
+        return Grid({name: self.values[name] for name in names}, self.skip_reversed)
+
+    def columns_of(self, index: int, start: int, rows: int) -> dict[str, NDArray[Any]]:
+        """Some rows of one dimension's axes. An Arrow axis gives positions in it."""
+        dimension, stride = self.dimensions[index], prod(self.shape[index + 1 :])
+        return dimension.named(column(dimension.lookup, dimension.length, stride, start, rows))
+
     def chunks(self, starts: range) -> Iterator[dict[str, Any]]:
         """The columns of the rows from each of `starts` to the next. They must not be changed."""
         if self.rows > MAX_POINTS:
@@ -56,7 +70,7 @@ class Grid:
     def _columns(self, looked_up: Sequence[NDArray[Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for dimension, values in zip(self.dimensions, looked_up, strict=True):
-            found.update(zip(dimension.names, np.atleast_2d(values), strict=True))
+            found |= dimension.named(values)
         return {
             name: axis.take(found[name]) if _is_arrow(axis) else found[name]
             for name, axis in self.values.items()
@@ -102,6 +116,6 @@ def figures_on(
 ) -> dict[str, NDArray[Any]]:
     """Output columns as arrays with one dimension for each of some inputs' axes."""
     grid = Grid({name: np.asarray(axis, np.int32) for name, axis in values.items()})
-    inputs = {name: Input(column, checked=True) for name, column in grid.whole().items()}
+    inputs = {name: Input(cells, checked=True) for name, cells in grid.whole().items()}
     table = results(Kernels.on(target, inputs), columns, policy)
     return {name: table[name].to_numpy().reshape(grid.shape) for name in columns}

@@ -32,21 +32,21 @@ def _chunks(lookup: Lookup, length: int, stride: int, starts: range) -> Iterator
     # A fast axis is built once, long enough to hold a chunk at any phase.
     once = None
     if len(starts) > 2 and period <= 2 * starts.step:
-        once = _column(lookup, length, stride, 0, period + starts.step)
+        once = column(lookup, length, stride, 0, period + starts.step)
     for start in starts:
         rows = min(starts.step, starts.stop - start)
         if once is None:
-            yield _column(lookup, length, stride, start, rows)
+            yield column(lookup, length, stride, start, rows)
         else:
             yield once[..., start % period :][..., :rows]
 
 
-def _column(lookup: Lookup, length: int, stride: int, start: int, rows: int) -> NDArray[Any]:
+def column(lookup: Lookup, length: int, stride: int, start: int, rows: int) -> NDArray[Any]:
     """Rows of an axis that has `length` values and holds each for `stride` rows."""
     period = length * stride
     if period < rows:
         offset = start % period
-        values = _column(lookup, length, stride, 0, period)[..., None, :]
+        values = column(lookup, length, stride, 0, period)[..., None, :]
         shape = -(-(offset + rows) // period), period
     else:
         runs = np.arange(start // stride, (start + rows - 1) // stride + 1)

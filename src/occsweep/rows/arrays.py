@@ -20,6 +20,11 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    """Numbers with no nulls, without a copy. `Array.to_numpy` imports pandas too."""
+    return np.from_dlpack(array)
+
+
 def from_ascii(texts: Sequence[str]) -> pa.Array:
     """A string array, again without importing pandas."""
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)

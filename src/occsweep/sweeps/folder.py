@@ -1,49 +1,38 @@
-"""A sweep's folder: whose it is, what it already holds, and whether it is finished."""
+"""A sweep's folder, changed so that no reader ever takes part of a sweep for the whole.
 
-import json
+Parts are written to a stage, out of readers' sight, and moved into place once all are there. No
+file system moves many files in one step, so meanwhile a guard in each folder makes readers fail.
+"""
+
 import os
-import re
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
+from filelock import FileLock, Timeout
+from pyarrow.fs import FileSystem, FileType, LocalFileSystem
 
-METADATA_KEY = "occsweep"
-# Both are empty, since Polars refuses a folder with any other file that is not Parquet.
-INCOMPLETE, SUCCESS = "_INCOMPLETE", "_SUCCESS"
+from occsweep.sweeps.claim import Claim, claim
+from occsweep.sweeps.plan import Plan
+from occsweep.sweeps.stamps import Stored, examine
+from occsweep.sweeps.survey import (
+    GUARD,
+    INCOMPLETE,
+    LOCK,
+    STAGE,
+    STAGED,
+    SUCCESS,
+    Place,
+    listing,
+    survey,
+)
+from occsweep.threads import run_all
 
-_TARGET = re.compile(r"target=[a-z0-9_-]+")
-_PART = re.compile(r"part-\d+\.parquet")
-_DRAFT = re.compile(r"\.part-\d+\.[0-9a-f]{16}\.tmp")
-
-
-def draft_of(path: str) -> str:
-    """A name of its own for each attempt at a part, which no reader's pattern matches."""
-    folder, name = path.rsplit("/", 1)
-    return f"{folder}/.{name.removesuffix('.parquet')}.{secrets.token_hex(8)}.tmp"
-
-
-class Stored(NamedTuple):
-    sweep: str
-    rows: int
-    size: int
-
-
-@dataclass
-class Contents:
-    markers: set[str] = field(default_factory=set)
-    folders: set[str] = field(default_factory=set)
-    parts: dict[str, Stored] = field(default_factory=dict)
-    debris: list[str] = field(default_factory=list)  # drafts, and parts that were cut short
+_NOTICE = b"This sweep is unfinished. Run the same occsweep command again to finish it.\n"
+_REQUESTS_AT_ONCE = 8  # to an object store
 
 
 class Folder:
-    def __init__(self, out: str | os.PathLike[str]) -> None:
+    def __init__(self, out: str | os.PathLike[str], threads: int = 1) -> None:
         name = os.fspath(out)
         if not name:
             raise ValueError("the output folder's name is empty")
@@ -53,111 +42,163 @@ class Folder:
             # Never the URI itself, which may hold a secret key.
             self.name = f"{name.split('://')[0]}://{root}"
         else:
-            self.storage, root, self.name = LocalFileSystem(), os.path.abspath(name), name
+            self.storage, self.name = LocalFileSystem(), os.path.expanduser(name)
+            root = os.path.abspath(self.name).replace(os.sep, "/")
         self.root: str = root.rstrip("/") or "/"
+        self._is_local = isinstance(self.storage, LocalFileSystem)
+        self._threads = threads if self._is_local else _REQUESTS_AT_ONCE
+        real = os.path.realpath(self.root).replace(os.sep, "/") if self._is_local else self.root
+        parent, slash, last = real.rpartition("/")
+        self._outer_stage = f"{parent}/.{last}{STAGE}" if slash and last else None
+        self._examined: dict[tuple[str, int, int], Stored] = {}
+        # The guards of this run. One from a killed run may be empty, which Polars would skip.
+        self._guarded: set[str] = set()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder and, if it is local, keep other runs out of it."""
-        kind = self.storage.get_file_info(self.root).type
-        if kind == FileType.File:
+    def claimed(self, plan: Plan, overwrite: bool) -> Iterator[Claim]:
+        """Take the folder for `plan`. One that is refused, or already done, is not touched."""
+        if self.storage.get_file_info(self.root).type == FileType.File:
             raise NotADirectoryError(f"{self.name} is a file; a sweep needs a folder")
-        if kind == FileType.NotFound:
+        with ExitStack() as stack:
+            is_in_use = self._is_local and os.path.exists(f"{self.root}/{LOCK}")
+            if is_in_use or not (made := self._claim(plan, overwrite)).is_done:
+                stack.enter_context(self._locked())
+                made = self._claim(plan, overwrite)
+            yield made
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Create the folder and, if it is local, keep other runs out of it."""
+        if self.storage.get_file_info(self.root).type == FileType.NotFound:
             self.storage.create_dir(self.root)
-        if not isinstance(self.storage, LocalFileSystem):
+        if not self._is_local:
             yield
             return
-        import fcntl  # POSIX only
-
         # The system drops this lock when the process dies, so it is never stale.
-        handle = os.open(self.root, os.O_RDONLY)
+        lock = FileLock(f"{self.root}/{LOCK}")
         try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BlockingIOError(f"another sweep is now writing to {self.name}") from None
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise BlockingIOError(f"another sweep is now writing to {self.name}") from None
+        try:
             yield
         finally:
-            os.close(handle)
+            with suppress(OSError):  # Windows refuses, and there `release` deletes it
+                os.unlink(lock.lock_file)
+            lock.release()
 
-    def survey(self) -> Contents:
-        """What the folder holds. Raises if any of it is not from a sweep."""
-        found = Contents()
-        for entry in self._list(self.root):
-            if entry.base_name in (INCOMPLETE, SUCCESS) and entry.size == 0:
-                found.markers.add(entry.base_name)
-            elif entry.type == FileType.Directory and _TARGET.fullmatch(entry.base_name):
-                found.folders.add(entry.base_name)
-            else:
-                raise self._foreign(entry.base_name)
-        for folder in sorted(found.folders):
-            for entry in self._list(f"{self.root}/{folder}"):
-                self._identify(entry, f"{folder}/{entry.base_name}", found)
-        return found
+    def _claim(self, plan: Plan, overwrite: bool) -> Claim:
+        found = survey(self.storage, self.root, self._outer_stage)
+        keys = [(f.path, f.size, f.mtime_ns) for _, f, _ in found.parts + found.staged]
 
-    def _identify(self, entry: FileInfo, path: str, found: Contents) -> None:
-        if entry.is_file and _DRAFT.fullmatch(entry.base_name):
-            found.debris.append(path)
-            return
-        if not (entry.is_file and _PART.fullmatch(entry.base_name)):
-            raise self._foreign(path)
+        def look(key: tuple[str, int, int]) -> None:
+            self._examined[key] = examine(self.storage, key[0])
+
+        run_all(look, [key for key in keys if key not in self._examined], self._threads)
+        files = {key[0]: self._examined[key] for key in keys}
+        return claim(plan, found, files, overwrite, self.name)
+
+    def prepare(self, made: Claim, is_shared: Callable[[str], bool]) -> str:
+        """Make a stage for the missing parts. `is_shared` tells if their writers see a folder."""
+        kept = {part.path for part in made.staged.values()}
+        useless = [each.file.path for each in made.contents.staged if each.file.path not in kept]
+        self._delete(useless)
+        stage = f"{self.root}/{STAGE}"
+        is_begun_inside = any(path.startswith(stage) for path in kept)
+        if not made.shows_a_sweep:
+            self._hide(made, {place.target for place, _, _ in made.contents.parts})
+        elif made.missing and not is_begun_inside and (outer := self._make_outer_stage()):
+            made.contents.stages.append(outer)
+            if is_shared(outer):
+                return outer
+        if made.missing:
+            self.storage.create_dir(stage)
+            made.contents.stages.append(stage)
+            if not is_shared(stage):
+                raise OSError(f"some workers cannot see {self.name}; they must all share it")
+        return stage
+
+    def _make_outer_stage(self) -> str | None:
+        """Polars reads every file in a folder, even hidden ones, so while a sweep is on show the
+        stage is beside it. That takes the right to write there, and the same file system."""
+        if self._outer_stage is None:
+            return None
         try:
-            footer = pq.read_metadata(entry.path, filesystem=self.storage)
-        except pa.ArrowInvalid:  # no footer, as after a power cut
-            if not found.markers:
-                raise self._foreign(path) from None
-            found.debris.append(path)
-            return
+            if not self._is_local:
+                self.storage.create_dir(self._outer_stage)
+            elif not os.path.isdir(self._outer_stage):
+                self.storage.create_dir(f"{self.root}/{STAGE}")
+                os.rename(f"{self.root}/{STAGE}", self._outer_stage)
+        except OSError:
+            return None
+        return self._outer_stage
+
+    def _hide(self, made: Claim, targets: Iterable[str]) -> None:
+        """Mark the sweep as unfinished, and guard the folder and those of `targets`."""
+        found = made.contents
+        wanted = [f"{self.root}/{GUARD}", *(f"{self.root}/target={t}/{GUARD}" for t in targets)]
+        wanted = [path for path in wanted if path not in self._guarded]
+        if not found.markers & {INCOMPLETE, SUCCESS}:
+            self._write(f"{self.root}/{INCOMPLETE}", b"")
         try:
-            sweep = json.loads((footer.metadata or {})[METADATA_KEY.encode()])["sweep"]
-        except (KeyError, TypeError, ValueError):
-            raise self._foreign(path) from None
-        found.parts[path] = Stored(sweep, footer.num_rows, entry.size)
+            self._each(lambda path: self._write(path, _NOTICE), wanted)
+        except BaseException:
+            if made.shows_a_sweep:  # as on a full disk: the old sweep is still whole
+                self._delete(wanted)
+            raise
+        self._guarded.update(wanted)
+        if SUCCESS in found.markers:
+            self.storage.move(f"{self.root}/{SUCCESS}", f"{self.root}/{INCOMPLETE}")
+        found.markers = {INCOMPLETE}
 
-    def claim(self, identity: str, paths: set[str], overwrite: bool) -> set[str]:
-        """Make the folder ready for the sweep `identity`. Returns those of `paths` it lacks."""
-        found = self.survey()
-        ours = {path for path, part in found.parts.items() if part.sweep == identity}
-        if ours - paths:
-            raise self._foreign(min(ours - paths))
-        if len(ours) < len(found.parts) and not overwrite:
-            raise FileExistsError(
-                f"{self.name} holds a different sweep; choose another folder,"
-                " or replace it with `overwrite=True`"
-            )
-        if overwrite and SUCCESS in found.markers:
-            ours = set()
-        if ours == paths and not found.debris and found.markers == {SUCCESS}:
-            return set()
-
-        self.storage.open_output_stream(f"{self.root}/{INCOMPLETE}").close()
-        for path in [*found.markers & {SUCCESS}, *found.debris, *found.parts.keys() - ours]:
-            self.storage.delete_file(f"{self.root}/{path}")
-        wanted = {path.split("/")[0] for path in paths}
-        for folder in found.folders - wanted:
-            self.storage.delete_dir(f"{self.root}/{folder}")
-        for folder in wanted - found.folders:
-            self.storage.create_dir(f"{self.root}/{folder}")
-        return paths - ours
-
-    def finish(self, identity: str, paths: set[str]) -> list[Stored]:
-        """Check that every part is there, and mark the sweep as finished."""
-        found = self.survey()
-        if found.parts.keys() != paths or any(p.sweep != identity for p in found.parts.values()):
+    def publish(self, made: Claim, written: Mapping[Place, Stored], sweep: str) -> None:
+        """Put the staged parts in the place of all others, and mark the sweep as finished."""
+        found, staged = made.contents, {**made.staged, **written}
+        present = {f.path: f.size for s in set(found.stages) for f in listing(self.storage, s)}
+        if any(present.get(part.path) != part.size for part in staged.values()):
             raise OSError(
-                f"{self.name} does not hold exactly the parts that were written: something else"
-                " changed it, or the workers do not share it"
+                f"{self.name} lacks parts that were written: something else changed it, or the"
+                " workers do not share it"
             )
-        for path in found.debris:
-            self.storage.delete_file(f"{self.root}/{path}")
+        tag = f"-{sweep[:8]}" if made.is_tagged else ""
+        digits = max(len(str(max(place.number for place in [*staged, *made.published]))), 5)
+        moves = {
+            part.path: f"{self.root}/target={target}/part-{number:0{digits}}{tag}.parquet"
+            for (target, number), part in staged.items()
+        }
+        final = {*moves.values(), *(part.path for part in made.published.values())}
+        old = [each.file.path for each in found.parts if each.file.path not in final]
+        targets = {place.target for place in [*staged, *made.published]}
+        if moves or old:
+            self._each(self.storage.create_dir, self._folders(targets - found.targets))
+            self._hide(made, targets | found.targets)
+            self._each(lambda path: self.storage.move(path, moves[path]), list(moves))
+            self._delete(old)
+        self._delete({*found.debris, *found.guards, *self._guarded})
+        # A worker that was lost leaves its attempt behind.
+        self._delete(
+            p for p in present if p not in moves and STAGED.fullmatch(p.rpartition("/")[2])
+        )
+        for folder in {*found.stages, *self._folders(found.targets - targets)}:
+            if not listing(self.storage, folder):
+                with suppress(FileNotFoundError):
+                    self.storage.delete_dir(folder)
         if INCOMPLETE in found.markers:
             self.storage.move(f"{self.root}/{INCOMPLETE}", f"{self.root}/{SUCCESS}")
-        return list(found.parts.values())
 
-    def _list(self, path: str) -> list[FileInfo]:
-        return list(self.storage.get_file_info(FileSelector(path)))
+    def _folders(self, targets: Iterable[str]) -> list[str]:
+        return [f"{self.root}/target={target}" for target in targets]
 
-    def _foreign(self, path: str) -> FileExistsError:
-        return FileExistsError(
-            f"{self.name} holds {path!r}, which no sweep wrote there; choose an empty or new folder"
-        )
+    def _write(self, path: str, data: bytes) -> None:
+        with self.storage.open_output_stream(path) as file:
+            file.write(data)
+
+    def _delete(self, paths: Iterable[str]) -> None:
+        def delete(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.storage.delete_file(path)
+
+        self._each(delete, list(paths))
+
+    def _each(self, work: Callable[[str], object], paths: list[str]) -> None:
+        run_all(work, paths, 1 if self._is_local else self._threads)

@@ -1,66 +1,39 @@
 """What a sweep will write: its parts, and the identity that tells it from other sweeps."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from occsweep.facts import Target, by_shape
-from occsweep.facts.records import values_of
 from occsweep.grids import axes
-from occsweep.grids.grid import Grid
 from occsweep.grids.product import MAX_POINTS
 from occsweep.kernel.columns import Policy
 from occsweep.sweeps.grid import fewest_rows, grid_for
+from occsweep.sweeps.recipe import Recipe, digest, identity
 from occsweep.version import __version__
 
-FORMAT_VERSION = 1
 MAX_ROWS = 10**11
-MAX_PART_ROWS = 1 << 24
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that decides the rows of the targets that share one shape."""
-
-    target: Target  # any one of them
-    grid: Grid
-    columns: tuple[str, ...]
-    policy: Policy
-    min_occupancy: int
-
-    @property
-    def parts(self) -> int:
-        # The count must not depend on the machine, or a sweep could not resume on another.
-        # Up to 64 parts are kept small, and their number even, to share well among threads.
-        small = min(1 << ((self.grid.rows - 1) >> 21).bit_length(), 64)
-        return max(small, -(-self.grid.rows // MAX_PART_ROWS))
-
-    def describe(self) -> dict[str, Any]:
-        # Sweeps without this key gave the residency of 1024 threads, and must not be resumed.
-        unknown_size = {} if "wg_size" in self.grid.values else {"unknown_wg_size": "best"}
-        return unknown_size | {
-            "format_version": FORMAT_VERSION,
-            "llvm": self.target.llvm,
-            "facts": values_of(self.target),
-            "hardware": values_of(self.target.hardware),
-            "axes": {key: axes.spell(values) for key, values in self.grid.values.items()},
-            "columns": self.columns,
-            "policy": self.policy,
-            "min_occupancy": self.min_occupancy,
-            "parts": self.parts,
-        }
 
 
 class Part(NamedTuple):
-    """One file's worth of rows, to be written for each of `paths`. Small enough to send."""
+    """One file's worth of slabs, to be written for each of `targets`. Small enough to send."""
 
     recipe: Recipe
-    start: int
-    stop: int
-    metadata: str
-    paths: list[str]
+    number: int
+    slabs: range
+    sweep: str  # the sweep's identity
+    content: str  # a digest of which rows it has, in which order
+    targets: list[str]
+
+    def rows(self, slabs: range | None = None) -> int:
+        """The rows before any filter, over all its targets."""
+        slabs, layout = slabs or self.slabs, self.recipe.layout
+        return (layout.first_row(slabs.stop) - layout.first_row(slabs.start)) * len(self.targets)
+
+    @property
+    def stamp(self) -> str:
+        own = {"parts": self.recipe.layout.parts, "sweep": self.sweep, "content": self.content}
+        return json.dumps(self.recipe.described | {"occsweep_version": __version__} | own)
 
 
 class Plan:
@@ -83,29 +56,17 @@ class Plan:
         self.groups = [(recipe_for(group[0]), group) for group in groups]
         self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
         _check_size(self.rows, max_rows, "")
-        self._described = [recipe.describe() for recipe, _ in self.groups]
-        digests = {
-            target.name: digest
-            for (_, group), digest in zip(self.groups, map(_digest, self._described), strict=True)
-            for target in group
-        }
-        self.identity = _digest(digests)
+        self.identity = identity([(recipe.essentials, group) for recipe, group in self.groups])
 
     def parts(self) -> Iterator[Part]:
-        for (recipe, group), described in zip(self.groups, self._described, strict=True):
-            stamp = {"occsweep_version": __version__, "sweep": self.identity}
-            metadata = json.dumps(described | stamp)
-            rows, count = recipe.grid.rows, recipe.parts
-            digits = max(len(str(count)), 5)
-            for index in range(count):
-                paths = [f"target={target.name}/part-{index:0{digits}}.parquet" for target in group]
-                yield Part(
-                    recipe, rows * index // count, rows * (index + 1) // count, metadata, paths
-                )
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+        for recipe, group in self.groups:
+            layout, names = recipe.layout, [target.name for target in group]
+            order = digest([self.identity, min(names), list(layout.grid.values)])
+            total, count = layout.slabs, layout.parts
+            for number in range(count):
+                slabs = range(total * number // count, total * (number + 1) // count)
+                rows = layout.first_row(slabs.start), layout.first_row(slabs.stop)
+                yield Part(recipe, number, slabs, self.identity, digest([order, *rows]), names)
 
 
 def _check_size(rows: int, max_rows: int, qualifier: str) -> None:

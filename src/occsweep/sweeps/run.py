@@ -12,11 +12,14 @@ from occsweep.grids.axes import AxisLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
 from occsweep.kernel.values import check_value, named_inputs
 from occsweep.rows.files import PathLike
-from occsweep.sweeps import runners
+from occsweep.sweeps import format1, runners
+from occsweep.sweeps.claim import Claim
+from occsweep.sweeps.cluster import Cluster, connect
 from occsweep.sweeps.definition import derive_targets
 from occsweep.sweeps.folder import Folder
 from occsweep.sweeps.grid import STANDARD
 from occsweep.sweeps.plan import MAX_ROWS, Plan
+from occsweep.sweeps.runners import Written
 from occsweep.sweeps.summary import summarize
 from occsweep.threads import thread_count
 
@@ -105,7 +108,7 @@ def sweep(
     target, llvm
         As in `targets`.
     out
-        A folder or URI. An unfinished sweep there is resumed.
+        A folder or URI. An unfinished sweep there is resumed, and a damaged one mended.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         The axes. Each is a number, a range, a list or text like "0:max:1k". With none, this
         runs the standard grid.
@@ -118,7 +121,7 @@ def sweep(
     summary
         Write no rows, and return a table of counts. `out` is then an optional file for it.
     overwrite
-        Replace another sweep, or a finished one, in `out`.
+        Replace another sweep, or a finished one, in `out`. It stays until this one is whole.
     max_rows
         Refuse a sweep with more rows than this.
     scheduler, client
@@ -152,26 +155,35 @@ def sweep(
     if out is None:
         raise ValueError("give `out=` for the rows, or `summary=True` for counts")
 
-    folder = Folder(out)
-    parts = list(plan.parts())
-    paths = {path for part in parts for path in part.paths}
-    with runners.dask_client(client or scheduler) as cluster, folder.locked():
-        missing = folder.claim(plan.identity, paths, overwrite)
-        parts = [p._replace(paths=[path for path in p.paths if path in missing]) for p in parts]
-        parts = [part for part in parts if part.paths]
-        left = sum((part.stop - part.start) * len(part.paths) for part in parts)
-        with runners.progress_bar(plan.rows, plan.rows - left, progress) as advance:
-            if cluster is None:
-                runners.on_threads(parts, folder, advance, threads)
-            else:
-                runners.on_dask(parts, folder, advance, cluster)
-        stored = folder.finish(plan.identity, paths)
+    folder = Folder(out, threads)
+    written: Written = {}
+    with connect(client or scheduler) as cluster, folder.claimed(plan, overwrite) as claim:
+        if not claim.is_done:
+            written = _complete(plan, folder, claim, cluster, threads, progress)
+    if claim.is_format_1:
+        format1.warn_if_outdated(plan, folder.name)
+    stored = [*claim.published.values(), *claim.staged.values(), *written.values()]
     return SweepResult(
         out=folder.name,
         targets=sum(len(group) for _, group in plan.groups),
         rows=sum(part.rows for part in stored),
         files=len(stored),
-        written=len(missing),
+        written=len(written),
         bytes=sum(part.size for part in stored),
         seconds=time.perf_counter() - started,
     )
+
+
+def _complete(
+    plan: Plan, folder: Folder, claim: Claim, cluster: Cluster | None, threads: int, progress: bool
+) -> Written:
+    """Write the missing parts, and show the sweep."""
+    stage = folder.prepare(claim, lambda path: not cluster or cluster.sees(folder.storage, path))
+    left = sum(part.rows() for part in claim.missing)
+    with runners.progress_bar(plan.rows, plan.rows - left, progress) as advance:
+        if cluster is None:
+            written = runners.on_threads(claim.missing, folder.storage, stage, advance, threads)
+        else:
+            written = cluster.write(claim.missing, folder.storage, stage, advance)
+    folder.publish(claim, written, plan.identity)
+    return written

@@ -1,20 +1,25 @@
-"""Write a sweep's parts on this machine's threads, or on a Dask cluster."""
+"""Write a sweep's parts to its stage, in batches that share their encoded chunks."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from threading import Event, Lock
-from typing import Any
 
-from occsweep.errors import BadType
-from occsweep.extras import need
-from occsweep.sweeps.folder import Folder
+from pyarrow.fs import FileSystem
+
 from occsweep.sweeps.plan import Part
-from occsweep.sweeps.writer import write_part
+from occsweep.sweeps.slabs import Slabs
+from occsweep.sweeps.stamps import Stored
+from occsweep.sweeps.survey import Place, staged_path
+from occsweep.sweeps.writer import Slab, Writer
 from occsweep.threads import run_all
 
 Advance = Callable[[int], object]
+Written = dict[Place, Stored]
+
+_MAX_BATCH = 16
 
 
 @contextmanager
@@ -34,43 +39,67 @@ def progress_bar(total: int, done: int, wanted: bool) -> Iterator[Advance]:
         yield advance
 
 
-def on_threads(parts: Sequence[Part], folder: Folder, advance: Advance, threads: int) -> None:
+def batches(parts: Sequence[Part], threads: int) -> list[list[Part]]:
+    """Neighbouring parts repeat each other most, so they go to the same thread."""
+    length = min(max(len(parts) // (2 * threads), 1), _MAX_BATCH)
+    runs = [list(run) for _, run in groupby(parts, lambda part: id(part.recipe))]
+    return [run[start : start + length] for run in runs for start in range(0, len(run), length)]
+
+
+def on_threads(
+    parts: Sequence[Part], storage: FileSystem, stage: str, advance: Advance, threads: int
+) -> Written:
     stop = Event()
+    written: Written = {}
 
     def on_rows(rows: int) -> None:
         if stop.is_set():
             raise CancelledError
         advance(rows)
 
-    def write(part: Part) -> None:
-        write_part(part, folder.storage, folder.root, on_rows)
+    def write(batch: list[Part]) -> None:
+        written.update(write_batch(batch, storage, stage, on_rows))
 
-    run_all(write, parts, threads, stop)
+    run_all(write, batches(parts, threads), threads, stop)
+    return written
+
+
+def write_batch(
+    parts: Sequence[Part], storage: FileSystem, stage: str, on_rows: Advance = lambda rows: None
+) -> Written:
+    """Parts of one recipe. `on_rows` hears of each slab, and may raise to stop."""
+    source = Slabs(parts[0].recipe)
+    writer = Writer(source.schema)
+    written = {}
+
+    def slabs(part: Part) -> Iterator[Slab]:
+        for number, slab in zip(part.slabs, source.each(part.slabs), strict=True):
+            yield slab
+            on_rows(part.rows(range(number, number + 1)))
+
+    for part in parts:
+        writer.expect(source.constants(part.slabs))
+        first, *others = (Place(target, part.number) for target in part.targets)
+        with _attempt(storage, stage, first) as original:
+            with storage.open_output_stream(original) as sink:
+                rows = writer.write(sink, slabs(part), part.stamp)
+                size = sink.tell()
+            written[first] = Stored(original, size, rows)
+        # Copies, not links: rewriting one target's file in place must not change another's.
+        for place in others:
+            on_rows(0)
+            with _attempt(storage, stage, place) as path:
+                storage.copy_file(original, path)
+            written[place] = Stored(path, size, rows)
+    return written
 
 
 @contextmanager
-def dask_client(scheduler: Any) -> Iterator[Any]:
-    """The client itself, one connected to an address, or None."""
-    with ExitStack() as stack:
-        if isinstance(scheduler, str):
-            distributed = need("distributed", "dask")
-            scheduler = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
-        elif scheduler is not None and not hasattr(scheduler, "submit"):
-            raise BadType(f"a scheduler is an address or a Dask Client, not {scheduler!r}")
-        yield scheduler
-
-
-def on_dask(parts: Sequence[Part], folder: Folder, advance: Advance, client: Any) -> None:
-    # A part may run twice or be cut off: each attempt has its own draft and the same bytes.
-    futures = [
-        client.submit(write_part, part, folder.storage, folder.root, pure=False, retries=3)
-        for part in parts
-    ]
-    distributed = need("distributed", "dask")
+def _attempt(storage: FileSystem, stage: str, place: Place) -> Iterator[str]:
+    path = staged_path(stage, *place)
     try:
-        for future in distributed.as_completed(futures, loop=client.loop):
-            advance(future.result())
-    except (distributed.KilledWorker, CancelledError) as error:
-        raise OSError(f"Dask gave up on a part: {error}") from error
-    finally:
-        client.cancel(futures)
+        yield path
+    except BaseException:
+        with suppress(OSError):
+            storage.delete_file(path)
+        raise

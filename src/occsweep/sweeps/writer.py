@@ -1,107 +1,117 @@
-"""Compute one part and write it as Parquet. Runs on a thread or on a Dask worker."""
+"""Slabs to Parquet files. Each distinct column chunk is encoded once, and laid out many times."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
-from pyarrow.fs import FileSystem
 
-from occsweep.kernel.columns import OUTPUTS
-from occsweep.rows.arrays import from_numpy
-from occsweep.rows.inputs import Input
-from occsweep.rows.route import Kernels, output_schema, results
-from occsweep.sweeps.folder import METADATA_KEY, draft_of
-from occsweep.sweeps.plan import Part, Recipe
+from occsweep.sweeps import chunks, stamps
+from occsweep.sweeps.footer import MAGIC, Chunk, Footer, Pages
 
-# About 16 MB of columns for each thread. Smaller groups are slower and compress less well.
-ROW_GROUP = 1 << 18
+# The chunks that one writer keeps. Past this it starts afresh, so that memory stays flat.
+MAX_KEPT_BYTES = 32 << 20
+_BYTES_BESIDE_PAGES = 600
 
 
-def schema_of(recipe: Recipe) -> pa.Schema:
-    swept = [pa.field(key, pa.int32(), nullable=False) for key in recipe.grid.values]
-    return pa.schema([*swept, *output_schema(recipe.columns)])
+class Constant(NamedTuple):
+    """The key of an integer column that has this value in every row."""
+
+    value: int
 
 
-def _starts(start: int, stop: int) -> range:
-    """The first rows of as few groups as will do, all about equally long."""
-    groups = -(-(stop - start) // ROW_GROUP)
-    return range(start, stop, -(-(stop - start) // groups))
+class Slab(NamedTuple):
+    """One row group, whose columns are built only if the writer lacks them.
+
+    `keys` has one key for each column. Equal keys of a column promise equal values, and None
+    promises nothing. `build` gives at least the named columns, none of which is a `Constant`.
+    """
+
+    rows: int
+    keys: Sequence[Hashable]
+    build: Callable[[list[str]], Mapping[str, pa.Array]]
 
 
-def row_groups(recipe: Recipe, start: int, stop: int) -> Iterator[pa.Table]:
-    """The inputs and outputs of the rows from `start` to `stop` that pass the filter."""
-    needed = list(recipe.columns)
-    if recipe.min_occupancy and "resident_occupancy" not in needed:
-        needed.append("resident_occupancy")
-    schema = schema_of(recipe)
+class Writer:
+    """Writes files of one schema, which share their chunks. It is for one thread."""
 
-    def rows(given: Mapping[str, NDArray[Any]]) -> pa.Table:
-        inputs = {key: Input(values, True) for key, values in given.items()}
-        table = results(Kernels.on(recipe.target, inputs), needed, recipe.policy)
-        swept = [from_numpy(values) for values in given.values()]
-        kept = pa.Table.from_arrays(swept + table.columns[: len(recipe.columns)], schema=schema)
-        if not recipe.min_occupancy:
-            return kept
-        return kept.filter(table["resident_occupancy"].to_numpy() >= recipe.min_occupancy)
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema, self._fields = schema, list(schema)
+        self._latest: dict[int, tuple[pa.Array, Chunk]] = {}
+        self._dictionaries: dict[tuple[int, int], Pages] = {}
+        self._forget()
 
-    return map(rows, recipe.grid.chunks(_starts(start, stop)))
+    def _forget(self) -> None:
+        self._kept: list[dict[Hashable, Chunk]] = [{} for _ in self._fields]
+        self._indices: dict[Hashable, Pages] = {}
+        self._kept_bytes = 0
 
+    def expect(self, constants: Mapping[str, Sequence[int]]) -> None:
+        """Say which constants come next. It is optional, and quicker than meeting each alone."""
+        known, self._dictionaries = self._dictionaries, {}
+        for name, values in constants.items():
+            column = self._schema.get_field_index(name)
+            if new := [value for value in values if (column, value) not in known]:
+                pages = chunks.dictionaries(self._fields[column], new)
+                known |= {(column, value): each for value, each in zip(new, pages, strict=True)}
+            self._dictionaries |= {(column, value): known[column, value] for value in values}
 
-def open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
-    # Measured per column (docs/benchmarks.md): zstd finds the runs in plain integers at a
-    # quarter of the cost of a dictionary. Statistics would cost 5% for each column.
-    text = [name for name in schema.names if name in OUTPUTS and OUTPUTS[name].labels]
-    return pq.ParquetWriter(
-        sink,
-        schema,
-        use_dictionary=text,
-        column_encoding={field.name: "PLAIN" for field in schema if field.name not in text},
-        write_statistics=False,
-        compression="zstd",
-        compression_level=1,
-        write_batch_size=ROW_GROUP,
-        max_rows_per_page=ROW_GROUP,
-        store_schema=False,  # so that every reader sees `limited_by` as plain text
-    )
+    def write(self, sink: pa.NativeFile, slabs: Iterable[Slab], stamp: str) -> int:
+        """Write one whole file, and return its rows."""
+        sealed, footer = stamps.SealedFile(sink), Footer()
+        sealed.write(MAGIC)
+        for slab in slabs:
+            if slab.rows:
+                found = self._chunks(slab)
+                footer.add(slab.rows, found)
+                sealed.write(b"".join([chunk.pages for chunk in found]))
+        sealed.finish(footer.tail(chunks.empty_file(self._schema, stamps.metadata(stamp))))
+        return footer.rows
 
+    def _chunks(self, slab: Slab) -> list[Chunk]:
+        if self._kept_bytes > MAX_KEPT_BYTES:
+            self._forget()
+        found: dict[int, Chunk] = {}
+        missing = []
+        for column, (kept, key) in enumerate(zip(self._kept, slab.keys, strict=True)):
+            if isinstance(key, Constant):
+                sized = Constant, key.value, slab.rows
+                if sized not in kept:
+                    self._keep(column, sized, self._constant(column, key.value, slab.rows))
+                found[column] = kept[sized]
+            elif key in kept:
+                found[column] = kept[key]
+            else:
+                missing.append(column)
+        if missing:
+            found |= self._encode(slab, missing)
+            for column in missing:
+                if slab.keys[column] is not None:
+                    self._keep(column, slab.keys[column], found[column])
+        return [found[column] for column in range(len(found))]
 
-def write_part(
-    part: Part, storage: FileSystem, root: str, on_rows: Callable[[int], object] | None = None
-) -> int:
-    """Returns the rows computed. `on_rows` hears of each row group, and may raise to stop."""
-    paths = [f"{root}/{path}" for path in part.paths]
-    drafts = [draft_of(path) for path in paths]
-    try:
-        _encode(part, storage, drafts[0], on_rows)
-        # Copies, not links: rewriting one target's file in place must not change another's.
-        for draft, path in zip(drafts[1:], paths[1:], strict=True):
-            storage.copy_file(drafts[0], draft)
-            storage.move(draft, path)
-            if on_rows:
-                on_rows(0)
-        storage.move(drafts[0], paths[0])
-    except BaseException:
-        for draft in drafts:
-            with suppress(OSError):
-                storage.delete_file(draft)
-        raise
-    return (part.stop - part.start) * len(paths)
+    def _keep(self, column: int, key: Hashable, chunk: Chunk) -> None:
+        self._kept[column][key] = chunk
+        self._kept_bytes += len(chunk.pages) + _BYTES_BESIDE_PAGES
 
+    def _encode(self, slab: Slab, columns: list[int]) -> dict[int, Chunk]:
+        built = slab.build([self._fields[column].name for column in columns])
+        arrays = {column: built[self._fields[column].name] for column in columns}
+        # An output often ignores the axis that moved, and comparing costs far less than encoding.
+        new = {
+            column: array
+            for column, array in arrays.items()
+            if column not in self._latest or not array.equals(self._latest[column][0])
+        }
+        if new:
+            encoded = chunks.encode([self._fields[column] for column in new], list(new.values()))
+            for (column, array), chunk in zip(new.items(), encoded, strict=True):
+                self._latest[column] = array, chunk
+        return {column: self._latest[column][1] for column in columns}
 
-def _encode(
-    part: Part, storage: FileSystem, path: str, on_rows: Callable[[int], object] | None
-) -> None:
-    schema = schema_of(part.recipe)
-    with storage.open_output_stream(path) as sink, open_writer(sink, schema) as writer:
-        writer.add_key_value_metadata({METADATA_KEY: part.metadata})
-        starts = _starts(part.start, part.stop)
-        tables = row_groups(part.recipe, part.start, part.stop)
-        for start in starts:
-            if len(table := next(tables)):
-                writer.write_table(table)
-            del table  # so that the next group gets this one's memory, which is still cached
-            if on_rows:
-                on_rows(min(starts.step, part.stop - start) * len(part.paths))
+    def _constant(self, column: int, value: int, rows: int) -> Chunk:
+        field = self._fields[column]
+        shape = field.type.bit_width, field.nullable, rows
+        if shape not in self._indices:
+            self._indices[shape] = chunks.zero_indices(field, rows)
+        pages = self._dictionaries.get((column, value)) or chunks.dictionaries(field, [value])[0]
+        return chunks.constant(field, value, pages, self._indices[shape])

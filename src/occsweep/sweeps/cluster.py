@@ -1,0 +1,121 @@
+"""Write a sweep's parts on a Dask cluster, which is checked before anything is touched."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from pyarrow.fs import FileSystem
+
+from occsweep.errors import BadType
+from occsweep.extras import need
+from occsweep.sweeps.plan import Part
+from occsweep.sweeps.recipe import FORMAT_VERSION
+from occsweep.sweeps.runners import Advance, Written, batches, write_batch
+from occsweep.sweeps.stamps import Stored
+from occsweep.sweeps.survey import Place, is_folder_at
+from occsweep.version import __version__
+
+# How long a cluster may be without workers: at the start, and after it has lost them all.
+SECONDS_TO_START = 10
+SECONDS_TO_RECOVER = 120
+
+
+@contextmanager
+def connect(scheduler: Any) -> Iterator["Cluster | None"]:
+    """The cluster of a client or at an address, or None."""
+    with ExitStack() as stack:
+        if isinstance(scheduler, str):
+            distributed = need("distributed", "dask")
+            scheduler = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+        elif scheduler is not None and not hasattr(scheduler, "submit"):
+            raise BadType(f"a scheduler is an address or a Dask Client, not {scheduler!r}")
+        yield None if scheduler is None else Cluster(scheduler)
+
+
+def release() -> str:
+    """What a worker must share with its client."""
+    return f"occsweep {__version__} (sweep format {FORMAT_VERSION})"
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._distributed = need("distributed", "dask")
+        self._wait_for_a_worker()
+        self._check_releases()
+
+    def _wait_for_a_worker(self) -> None:
+        if self._client.nthreads():
+            return
+        demand = self._client.submit(int, pure=False)  # an adaptive cluster grows only for work
+        try:
+            demand.result(SECONDS_TO_START)
+        except TimeoutError:
+            raise OSError(
+                f"the Dask cluster has had no workers for {SECONDS_TO_START} s; start some first"
+            ) from None
+        finally:
+            demand.cancel()
+
+    def _check_releases(self) -> None:
+        # A nested function is sent whole, so it also runs where occsweep is not installed.
+        def installed() -> str:
+            try:
+                import occsweep
+            except ImportError:
+                return "no occsweep"
+            try:
+                from occsweep.sweeps.cluster import release
+            except ImportError as error:
+                return f"occsweep {occsweep.__version__}, which cannot write this sweep ({error})"
+            return release()
+
+        places = {f"worker {k}": found for k, found in self._client.run(installed).items()}
+        places["scheduler"] = self._client.run_on_scheduler(installed)  # it unpickles each task
+        for place, found in places.items():
+            if found != release():
+                raise OSError(f"the Dask {place} has {found}; install {release()} there")
+
+    def sees(self, storage: FileSystem, folder: str) -> bool:
+        return all(self._client.run(is_folder_at, storage, folder).values())
+
+    def write(
+        self, parts: Sequence[Part], storage: FileSystem, stage: str, advance: Advance
+    ) -> Written:
+        client = self._client
+        # A batch may run twice or be cut off: each attempt has files of its own.
+        pending = {
+            client.submit(_write, release(), batch, storage, stage, pure=False, retries=3): batch
+            for batch in batches(parts, sum(client.nthreads().values()) or 1)
+        }
+        written: Written = {}
+        try:
+            while pending:
+                for future in self._next_done(list(pending)):
+                    # Dask turns named tuples into plain ones.
+                    written |= {Place(*k): Stored(*v) for k, v in future.result().items()}
+                    advance(sum(part.rows() for part in pending.pop(future)))
+        except (self._distributed.KilledWorker, CancelledError, ImportError) as error:
+            raise OSError(f"Dask gave up on a part: {error}") from error
+        finally:
+            client.cancel(list(pending))
+        return written
+
+    def _next_done(self, futures: list[Any]) -> list[Any]:
+        last_seen = time.monotonic()
+        while not (done := [future for future in futures if future.done()]):
+            with suppress(TimeoutError):
+                futures[0].exception(timeout=0.2)
+            if self._client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > SECONDS_TO_RECOVER:
+                raise OSError("the Dask cluster lost all its workers; the same command resumes")
+        return done
+
+
+def _write(wanted: str, parts: Sequence[Part], storage: FileSystem, stage: str) -> Written:
+    if release() != wanted:  # this worker joined after the check
+        raise OSError(f"a Dask worker has {release()}; install {wanted} there")
+    return write_batch(parts, storage, stage)

@@ -1,0 +1,126 @@
+"""How a grid's rows are ordered and cut into slabs, so that few of the slabs are distinct.
+
+A slab is a row group. It has one value of each slow dimension, a block of values of the cut
+dimension, and every value of the fast ones. Two slabs whose values lie on the same steps have the
+same stepwise outputs.
+"""
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import prod
+
+from occsweep.grids.grid import Dimension, Grid
+
+# Smaller slabs make files larger and slower to read. A slab takes some 60 bytes a row in memory.
+MIN_SLAB_ROWS = 1 << 15
+MAX_SLAB_ROWS = 1 << 19
+MAX_PART_ROWS = 1 << 24
+
+# Costs, in the time that one row takes to compute and encode.
+_TO_LAY_OUT_A_SLAB = 2_500
+_TO_CALL_THE_ENCODER = 20_000
+_COLUMNS_IN_A_ROW = 20
+
+# For each axis that has steps: the positions in it at which a step starts, but for the first.
+StepStarts = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid  # slowest first
+    cut: int  # the index of the cut dimension
+    block: int
+    steps: StepStarts
+
+    @cached_property
+    def stride(self) -> int:
+        """The rows for each value of the cut dimension."""
+        return prod(self.grid.shape[self.cut + 1 :])
+
+    @cached_property
+    def blocks(self) -> int:
+        return -(-self.grid.shape[self.cut] // self.block)
+
+    @property
+    def slabs(self) -> int:
+        return prod(self.grid.shape[: self.cut]) * self.blocks
+
+    def positions(self, block: int) -> range:
+        """Where a block lies in the cut dimension."""
+        return range(block * self.block, min((block + 1) * self.block, self.grid.shape[self.cut]))
+
+    def first_row(self, slab: int) -> int:
+        outer, block = divmod(slab, self.blocks)
+        return (outer * self.grid.shape[self.cut] + block * self.block) * self.stride
+
+    def pattern(self, block: int) -> Hashable:
+        """Equal for two blocks whose values lie on the same steps, place by place."""
+        starts = self.steps.get(self.grid.dimensions[self.cut].names[0])
+        if starts is None or self.blocks == 1:
+            return block
+        span = self.positions(block)
+        first, last = bisect_right(starts, span[0]), bisect_right(starts, span[-1])
+        return first, len(span), *(start - span[0] for start in starts[first:last])
+
+    @cached_property
+    def cost(self) -> int:
+        slow, cut = self.grid.dimensions[: self.cut], self.grid.dimensions[self.cut]
+        patterns = self.blocks
+        if self.blocks > 1 and (starts := self.steps.get(cut.names[0])) is not None:
+            # A pattern can be new only at either end, where a step starts, or just after that.
+            near = {start // self.block + after for start in [0, *starts] for after in (0, 1)}
+            patterns = len({self.pattern(min(b, self.blocks - 1)) for b in near | {self.blocks}})
+        distinct = patterns * prod(_distinct(dimension, self.steps) for dimension in slow)
+        return (
+            distinct * (self.block * self.stride + _TO_CALL_THE_ENCODER)
+            + cut.length * self.stride // _COLUMNS_IN_A_ROW
+            + self.slabs * _TO_LAY_OUT_A_SLAB
+        )
+
+    @property
+    def parts(self) -> int:
+        # The count must not depend on the machine, or a sweep could not resume on another.
+        # Up to 64 parts are kept small, and their number even, to share well among threads.
+        small = min(1 << (self.cost >> 20).bit_length(), 64)
+        slabs_in_a_part = MAX_PART_ROWS // (self.block * self.stride)
+        return min(max(small, -(-self.slabs // slabs_in_a_part)), self.slabs)
+
+
+def lay_out(grid: Grid, steps: StepStarts) -> Layout:
+    """The cheapest layout. The most redundant of its slow dimensions is the slowest."""
+    return min(_candidates(grid, steps), key=lambda layout: layout.cost)
+
+
+def _distinct(dimension: Dimension, steps: StepStarts) -> int:
+    starts = steps.get(dimension.names[0])
+    return dimension.length if starts is None else len(starts) + 1
+
+
+def _candidates(grid: Grid, steps: StepStarts) -> Iterator[Layout]:
+    def slowest(dimensions: Sequence[Dimension]) -> Grid:
+        # The fast axes keep the order that they came in, which compresses best.
+        first = [name for each in dimensions for name in each.names]
+        return grid.reordered([*first, *(name for name in grid.values if name not in first)])
+
+    def fits(rows: int) -> bool:
+        return min(MIN_SLAB_ROWS, grid.rows) <= rows <= MAX_SLAB_ROWS
+
+    ranked = sorted(grid.dimensions, key=lambda each: _distinct(each, steps) / each.length)
+    # Slabs of whole axes, under any choice of the redundant ones. At most four have steps.
+    redundant = [each for each in ranked if _distinct(each, steps) < each.length]
+    choices = [c for n in range(len(redundant) + 1) for c in combinations(redundant, n)]
+    choices += [tuple(ranked[:n]) for n in range(len(redundant) + 1, len(ranked))]
+    for slow in choices:
+        if len(slow) < len(ranked) and fits(grid.rows // prod(each.length for each in slow)):
+            ordered = slowest(slow)
+            yield Layout(ordered, len(slow), ordered.shape[len(slow)], steps)
+    # Slabs that cut an axis. Powers of two tend to line up with its steps.
+    for cut, dimension in enumerate(ranked):
+        stride = prod(each.length for each in ranked[cut + 1 :])
+        powers = [1 << power for power in range(1, (dimension.length - 1).bit_length())]
+        if blocks := [block for block in powers if fits(block * stride)]:
+            ordered = slowest(ranked[: cut + 1])
+            yield from (Layout(ordered, cut, block, steps) for block in blocks)

@@ -1,0 +1,108 @@
+"""The names in a sweep's folder, and what a folder holds now."""
+
+import re
+import secrets
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
+
+from occsweep.sweeps import format1
+
+# These are empty, since Polars refuses a folder with any other file that is not Parquet.
+INCOMPLETE, SUCCESS, LOCK = "_INCOMPLETE", "_SUCCESS", "_occsweep.lock"
+# Text under a name that every reader opens, so that each fails where it would see part of a sweep.
+GUARD = "UNFINISHED.parquet"
+STAGE = "_occsweep_staging"
+
+_TARGET = re.compile(r"target=([a-z0-9_-]+)")
+_PART = re.compile(r"part-(\d+)(-[0-9a-f]{8})?\.parquet")
+STAGED = re.compile(r"([a-z0-9_-]+)\.(\d+)\.[0-9a-f]{16}\.tmp")
+# Systems and tools leave these, and hidden files, in folders that people think of as empty.
+_CLUTTER = {"lost+found", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
+
+
+class Place(NamedTuple):
+    target: str
+    number: int
+
+
+class Found(NamedTuple):
+    place: Place
+    file: FileInfo
+    is_tagged: bool = False
+
+
+@dataclass
+class Contents:
+    markers: set[str] = field(default_factory=set)
+    targets: set[str] = field(default_factory=set)
+    parts: list[Found] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
+    stages: list[str] = field(default_factory=list)
+    staged: list[Found] = field(default_factory=list)
+    debris: list[str] = field(default_factory=list)
+    # Other people's files, by their paths within the folder:
+    others: list[str] = field(default_factory=list)
+    intruders: list[str] = field(default_factory=list)  # those that would be read as rows
+
+
+def staged_path(stage: str, target: str, number: int) -> str:
+    """A name of its own for each attempt at a part, which no reader's pattern matches."""
+    return f"{stage}/{target}.{number}.{secrets.token_hex(8)}.tmp"
+
+
+def listing(storage: FileSystem, path: str) -> list[FileInfo]:
+    return list(storage.get_file_info(FileSelector(path, allow_not_found=True)))
+
+
+def survey(storage: FileSystem, root: str, outer_stage: str | None) -> Contents:
+    found = Contents()
+    for entry in listing(storage, root):
+        name, is_folder = entry.base_name, entry.type == FileType.Directory
+        if name in (INCOMPLETE, SUCCESS, LOCK) and entry.size == 0:
+            found.markers.add(name)
+        elif name == GUARD:
+            found.guards.append(f"{root}/{GUARD}")
+        elif is_folder and name == STAGE:
+            _survey_stage(storage, f"{root}/{STAGE}", found)
+        elif is_folder and (match := _TARGET.fullmatch(name)):
+            _survey_target(storage, root, match[1], found)
+        elif name != LOCK and not _is_clutter(name):
+            found.others.append(name)
+    if outer_stage and is_folder_at(storage, outer_stage):
+        _survey_stage(storage, outer_stage, found)
+    return found
+
+
+def is_folder_at(storage: FileSystem, path: str) -> bool:
+    try:
+        return bool(storage.get_file_info(path).type == FileType.Directory)
+    except OSError:  # we may have no rights there
+        return False
+
+
+def _survey_target(storage: FileSystem, root: str, target: str, found: Contents) -> None:
+    found.targets.add(target)
+    for entry in listing(storage, f"{root}/target={target}"):
+        name = entry.base_name
+        if entry.is_file and (match := _PART.fullmatch(name)):
+            found.parts.append(Found(Place(target, int(match[1])), entry, bool(match[2])))
+        elif name == GUARD:
+            found.guards.append(f"{root}/target={target}/{GUARD}")
+        elif format1.DRAFT.fullmatch(name):
+            found.debris.append(entry.path)
+        elif not _is_clutter(name):
+            kind = found.intruders if name.lower().endswith(".parquet") else found.others
+            kind.append(f"target={target}/{name}")
+
+
+def _survey_stage(storage: FileSystem, stage: str, found: Contents) -> None:
+    found.stages.append(stage)
+    for entry in listing(storage, stage):
+        if entry.is_file and (match := STAGED.fullmatch(entry.base_name)):
+            found.staged.append(Found(Place(match[1], int(match[2])), entry))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER

@@ -1,0 +1,221 @@
+"""The Parquet that the writer lays out: four readers' rows, statistics, checksums and pruning."""
+
+import operator
+import tempfile
+from functools import reduce
+from itertools import product
+from pathlib import Path
+
+import datafusion
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import occsweep
+from occsweep.kernel.columns import OUTPUTS
+from occsweep.sweeps import chunks, footer, layout, writer
+from occsweep.sweeps.writer import Constant, Slab, Writer
+
+OPERATORS = {"=": operator.eq, "<": operator.lt, ">=": operator.ge, "!=": operator.ne}
+
+
+def axis(lowest, top, most):
+    listed = st.lists(st.integers(lowest, top), min_size=1, max_size=most, unique=True)
+    dense = st.builds(
+        lambda first, step, count: list(range(first, first + step * count, step)),
+        st.integers(lowest, top),
+        st.integers(1, top // 16 + 1),
+        st.integers(1, most),
+    )
+    return listed | dense
+
+
+AXES = st.fixed_dictionaries(
+    {"lds": axis(0, 70_000, 9)},
+    optional={
+        "wg_size": axis(1, 1100, 9),
+        "vgprs": axis(0, 520, 9),
+        "sgprs": axis(0, 112, 4),
+    },
+)
+RARER_AXES = st.sampled_from(
+    [
+        {},
+        {},
+        {"wg_min": [1, 65, 300]},
+        {"agprs": [0, 4, 130]},
+        {"waves_per_eu_min": [0, 4]},
+        {"waves_per_eu_max": [2, 9]},
+    ]
+)
+
+
+def evaluated(target, axes, columns, least):
+    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    points = [point for point in points if point.get("wg_min", 1) <= point.get("wg_size", 1024)]
+    inputs = {name: [point[name] for point in points] for name in axes}
+    table = occsweep.evaluate(target, **inputs, columns=[*columns, "resident_occupancy"])
+    rows = [point | found for point, found in zip(points, table.to_pylist(), strict=True)]
+    return [row for row in rows if row["resident_occupancy"] >= least]
+
+
+def read_by_all(folder, conditions):
+    def literal(value):
+        return f"'{value}'" if isinstance(value, str) else value
+
+    def all_of(column, true):
+        tests = (OPERATORS[sign](column(name), value) for name, sign, value in conditions)
+        return reduce(operator.and_, tests, true)
+
+    where = " AND ".join(["true", *(f"{k} {sign} {literal(v)}" for k, sign, v in conditions)])
+    config = datafusion.SessionConfig().set("datafusion.execution.parquet.pushdown_filters", "true")
+    context = datafusion.SessionContext(config)
+    context.register_parquet("sweep", folder, table_partition_cols=[("target", pa.string())])
+    filters = all_of(pc.field, pc.scalar(True))
+    return {
+        "pyarrow": pq.read_table(folder, filters=filters, page_checksum_verification=True),
+        "duckdb": duckdb.sql(f"FROM '{folder}/*/*.parquet' WHERE {where}").to_arrow_table(),
+        "polars": pl.scan_parquet(folder).filter(all_of(pl.col, pl.lit(True))).collect().to_arrow(),
+        "datafusion": context.sql(f"SELECT * FROM sweep WHERE {where}").to_arrow_table(),
+    }
+
+
+def check_footer(path):
+    file = pq.ParquetFile(path, page_checksum_verification=True)
+    position = 4
+    for index in range(file.num_row_groups):
+        group, table = file.metadata.row_group(index), file.read_row_group(index)
+        described = [group.column(number) for number in range(group.num_columns)]
+        assert group.total_byte_size == sum(each.total_uncompressed_size for each in described)
+        for each, name in zip(described, table.column_names, strict=True):
+            assert (each.path_in_schema, each.num_values) == (name, len(table))
+            assert (each.dictionary_page_offset or each.data_page_offset) == position
+            position += each.total_compressed_size
+            values, stated = table[name].drop_null().to_pylist(), each.statistics
+            assert stated.null_count == len(table) - len(values)
+            assert (stated.min, stated.max) == (
+                min(values, default=None),
+                max(values, default=None),
+            )
+    assert position + file.metadata.serialized_size + 8 == Path(path).stat().st_size
+
+
+@settings(max_examples=60)
+@given(AXES, RARER_AXES, st.data())
+def test_four_readers_with_filters_equal_evaluate(monkeypatch, axes, rarer, data):
+    name = data.draw(st.sampled_from(["gfx942", "gfx908", "gfx802", "gfx1100-cu", "gfx1201-w64"]))
+    target = occsweep.target(name, llvm=data.draw(st.sampled_from([24, 22, 19])))
+    columns = data.draw(st.lists(st.sampled_from(list(OUTPUTS)), min_size=1, unique=True))
+    least, slab = data.draw(st.sampled_from([0, 0, 1, 4])), data.draw(st.integers(1, 30))
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", slab)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 4 * slab)
+    monkeypatch.setattr(layout, "MAX_PART_ROWS", 500)
+    monkeypatch.setattr(writer, "MAX_KEPT_BYTES", data.draw(st.sampled_from([20_000, 1 << 25])))
+    axes = axes | rarer
+    names, rows = [*axes, *columns], evaluated(target, axes, columns, least)
+    conditions = []
+    if rows:
+        sample = data.draw(st.sampled_from(rows))
+        for key in data.draw(st.lists(st.sampled_from(names), min_size=1, max_size=3)):
+            if sample[key] is not None:
+                conditions.append((key, data.draw(st.sampled_from(list(OPERATORS))), sample[key]))
+
+    def as_set(rows):
+        return sorted(tuple(str(row[key]) for key in names) for row in rows)
+
+    def passes(row):
+        return all(row[k] is not None and OPERATORS[sign](row[k], v) for k, sign, v in conditions)
+
+    with tempfile.TemporaryDirectory() as folder:
+        occsweep.sweep(target, out=folder, **axes, columns=columns, min_occupancy=least)
+        assert as_set(pq.read_table(folder).to_pylist()) == as_set(rows)
+        for reader, table in read_by_all(folder, conditions).items():
+            assert as_set(table.to_pylist()) == as_set(filter(passes, rows)), reader
+        for path in Path(folder).glob("*/*"):
+            check_footer(path)
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    axes = {"wg_size": "1:1024", "vgprs": "1:512", "sgprs": "16:96:16", "lds": "0:64k:512"}
+    return occsweep.sweep("gfx942", out=folder, **axes)
+
+
+def test_a_point_query_reads_a_sliver_of_a_large_sweep(large):
+    assert large.rows == 1024 * 512 * 6 * 129
+    assert large.bytes <= 0.2 * large.rows
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        size, vgprs, sgprs, lds = rng.integers([1, 1, 1, 0], [1025, 513, 7, 129]).tolist()
+        point = {"wg_size": size, "vgprs": vgprs, "sgprs": 16 * sgprs, "lds": 512 * lds}
+        wanted = reduce(operator.and_, (pc.field(key) == value for key, value in point.items()))
+        files = ds.dataset(large.out).get_fragments()
+        left = sum(group.num_rows for file in files for group in file.subset(wanted).row_groups)
+        assert 0 < left <= 0.05 * large.rows
+        expected = point | occsweep.occupancy("gfx942", **point).as_dict("default")
+        for table in read_by_all(large.out, [(k, "=", v) for k, v in point.items()]).values():
+            assert table.to_pylist() == [expected | {"target": "gfx942"}]
+
+
+def test_each_distinct_slab_is_encoded_once(tmp_path, monkeypatch):
+    lengths, real = [], chunks.encode
+    monkeypatch.setattr(chunks, "encode", lambda f, a: lengths.append(len(a[0])) or real(f, a))
+    axes = {"wg_size": "32:1024:32", "vgprs": "4:512:4", "sgprs": "16:96:16", "lds": "0:64k:256"}
+    done = occsweep.sweep("gfx942", out=tmp_path, threads=1, **axes)
+    assert sum(lengths) == 8 * 32 * 6 * 257  # one for each VGPR limit, from 1 wave to 8
+    assert done.bytes <= 0.2 * done.rows
+
+
+def write(path, schema, slabs):
+    with pa.OSFile(str(path), "wb") as sink:
+        Writer(schema).write(sink, slabs, "{}")
+
+
+@pytest.mark.parametrize("groups", [0, 1, 14, 15, 37, 200])
+def test_any_columns_with_and_without_keys(tmp_path, groups):
+    """37 is the code of `%`, and -1 is all ones: bytes that the footer's templates must survive."""
+    columns = {
+        "a%b": pa.array([-(2**63), -1, 37], pa.int64()),
+        "text": pa.array(["%s", None, "é"]),
+        "narrow": pa.array([-3, None, 5], pa.int8()),
+    }
+    constants = [pa.field("wide", pa.int64()), pa.field("fixed", pa.int32(), nullable=False)]
+    schema = pa.schema([*pa.table(columns).schema, *constants])
+    keys = [[None, "same", n % 2, Constant(-(n << 40)), Constant(n)] for n in range(groups)]
+    write(tmp_path / "f", schema, [Slab(3, each, lambda names: columns) for each in keys])
+    rows = pa.table(columns).to_pylist()
+    expected = [row | {"wide": -(n << 40), "fixed": n} for n in range(groups) for row in rows]
+    assert pq.read_table(tmp_path / "f").to_pylist() == expected
+    assert pl.read_parquet(tmp_path / "f").to_dicts() == expected
+    check_footer(tmp_path / "f")
+
+
+def test_a_constant_is_what_pyarrow_would_write():
+    field = pa.field("x", pa.int32(), nullable=False)
+    for value in (0, 1, 300, 70_000, 2**31 - 1):
+        (expected,) = chunks._as_dictionary(field, np.full(5000, value), 5000)
+        parts = chunks.dictionaries(field, [value])[0], chunks.zero_indices(field, 5000)
+        assert chunks.constant(field, value, *parts)[:3] == footer.movable(expected)[:3]
+
+
+def test_every_page_has_a_checksum(tmp_path):
+    schema = pa.schema({"x": pa.int32(), "fixed": pa.int32()})
+    built = {"x": pa.array([1, 2], pa.int32())}
+    write(tmp_path / "f", schema, [Slab(2, [None, Constant(7)], lambda names: built)])
+    whole, fixed = (
+        (tmp_path / "f").read_bytes(),
+        pq.read_metadata(tmp_path / "f").row_group(0).column(1),
+    )
+    start = fixed.dictionary_page_offset
+    for end in (start, fixed.data_page_offset, start + fixed.total_compressed_size):
+        damaged = whole[: end - 1] + bytes([whole[end - 1] ^ 1]) + whole[end:]
+        with pytest.raises(OSError, match="CRC checksum"):
+            pq.read_table(pa.BufferReader(damaged), page_checksum_verification=True)

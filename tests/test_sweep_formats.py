@@ -1,0 +1,88 @@
+"""Sweeps that earlier releases stored."""
+
+import dataclasses
+import json
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+import occsweep
+from occsweep.sweeps import recipe
+from support import RECORDED, parts_in
+
+NO_SIZE = {"target": "gfx942,gfx900", "vgprs": [64, 200]}
+
+
+def rows_of(folder):
+    return sorted(tuple(map(str, row.values())) for row in pq.read_table(folder).to_pylist())
+
+
+def versions_in(folder):
+    stamps = (pq.read_metadata(path).metadata[b"occsweep"] for path in folder.glob("*/*"))
+    return {json.loads(stamp)["format_version"] for stamp in stamps}
+
+
+def stored(name, tmp_path):
+    shutil.copytree(RECORDED / name, tmp_path, dirs_exist_ok=True)
+    return occsweep.read_definition(tmp_path / "sweep.toml"), tmp_path / "sweep"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_stored_sweep_is_recognised_and_whole(tmp_path, name):
+    definition, out = stored(name, tmp_path)
+    before = parts_in(out)
+    done = occsweep.sweep(**definition, out=out)
+    assert (done.written, done.rows, parts_in(out)) == (0, len(rows_of(out)), before)
+    occsweep.sweep(**definition, out=tmp_path / "new")
+    assert rows_of(out) == rows_of(tmp_path / "new")
+    with pytest.raises(FileExistsError, match="different sweep"):
+        occsweep.sweep(**definition | {"lds": 0}, out=out)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_new_fact_at_its_default_changes_no_identity(tmp_path, monkeypatch, name):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Later(recipe.Facts):
+        novel: bool = False
+
+    values_of = recipe.values_of
+    monkeypatch.setattr(recipe, "Facts", Later)
+    monkeypatch.setattr(recipe, "values_of", lambda facts: values_of(facts) | {"novel": False})
+    definition, out = stored(name, tmp_path)
+    assert occsweep.sweep(**definition, out=out).written == 0
+
+
+@pytest.mark.parametrize("is_marked_finished", [False, True])
+def test_format_1_with_a_part_missing_is_redone(tmp_path, is_marked_finished):
+    definition, out = stored("format-1", tmp_path)
+    whole = rows_of(out)
+    (out / "target=roomy/part-00000.parquet").rename(
+        out / "target=roomy/.part-00000.0123456789abcdef.tmp"
+    )
+    if not is_marked_finished:
+        (out / "_SUCCESS").rename(out / "_INCOMPLETE")
+    assert occsweep.sweep(**definition, out=out).written == 2
+    assert (versions_in(out), rows_of(out)) == ({2}, whole)
+
+
+def test_format_1_with_no_size_is_left_with_a_warning(tmp_path):
+    shutil.copytree(RECORDED / "format-1-no-size", tmp_path / "out")
+    before = parts_in(tmp_path / "out")
+    with pytest.warns(UserWarning, match="1024 threads.*`overwrite=True`"):
+        assert occsweep.sweep(**NO_SIZE, out=tmp_path / "out").written == 0
+    assert parts_in(tmp_path / "out") == before
+    occsweep.sweep(**NO_SIZE, out=tmp_path / "new")
+    assert rows_of(tmp_path / "out") != rows_of(tmp_path / "new")
+    occsweep.sweep(**NO_SIZE, out=tmp_path / "out", overwrite=True)
+    assert rows_of(tmp_path / "out") == rows_of(tmp_path / "new")
+
+
+def test_an_unfinished_sweep_that_took_1024_threads_is_not_mixed(tmp_path):
+    out = shutil.copytree(RECORDED / "format-1-no-size", tmp_path / "out")
+    (out / "_SUCCESS").rename(out / "_INCOMPLETE")
+    shutil.rmtree(out / "target=gfx900")
+    occsweep.sweep(**NO_SIZE, out=out)
+    occsweep.sweep(**NO_SIZE, out=tmp_path / "new")
+    assert parts_in(out) == parts_in(tmp_path / "new")

@@ -1,4 +1,4 @@
-import csv
+import gzip
 import json
 
 import pyarrow as pa
@@ -48,6 +48,46 @@ def test_files_as_people_save_them(annotated, text):
     assert outputs(table) == [(5, 2, 4), (8, 8, 8)]
 
 
+@pytest.mark.parametrize(
+    "lds", ["32,768", "32.768", "32 768", "32\u202f768", "32'768", "32,768.00", "32.768,0"]
+)
+def test_thousands_separators(annotated, lds):
+    table = annotated(f"wg_size;lds\n1 024;{lds}\n256.000;1,048,576\n", target="gfx942")
+    assert outputs(table) == [(8, 2, 8), (1, 0, 0)]
+
+
+def test_cells_of_several_lines_and_inner_quotes(annotated):
+    names = ["f(int a,\n  int b)", "first, second\nthird, fourth", '5" disk']
+    table = annotated('name,vgprs\n"{}",8\n"{}",8\n{},8\n'.format(*names), target="gfx942")
+    assert table["name"].to_pylist() == names
+
+
+def test_gzip_with_a_title_and_a_sidecar(annotated, tmp_path):
+    (tmp_path / "sysinfo.csv.gz").write_bytes(gzip.compress(b"gpu_arch\ngfx90a\n"))
+    table = annotated(gzip.compress(b"title\n") + gzip.compress(CLEAN.encode()), "in.csv.gz")
+    assert outputs(table) == [(5, 2, 4), (8, 8, 8)]
+
+
+@pytest.mark.parametrize("name", ["sysinfo.csv", "7_agent_info.csv"])
+def test_a_sidecar_is_never_overwritten(annotated, cli, tmp_path, name):
+    (tmp_path / name).write_text(text := "gpu_arch,Name\ngfx942,gfx942\n")
+    with pytest.raises(ValueError, match="never overwritten"):
+        annotated(CLEAN, out=tmp_path / name)
+    assert "never overwritten" in cli("annotate", tmp_path / "in.csv", "-o", tmp_path / name).err
+    assert (tmp_path / name).read_text() == text
+
+
+def test_the_terminal_shows_what_matters_of_a_wide_table(cli, tmp_path):
+    counters = ",".join(f"SQ_{n}" for n in range(2000))
+    row = f"{'0,' * 2000}{'k' * 500}\x1b,96\n{'0,' * 2000}\x1b[1m,8\n"
+    (tmp_path / "in.csv").write_text(f"{counters},Kernel_Name,vgprs\n{row}")
+    run = cli("annotate", tmp_path / "in.csv", "--target=gfx942")
+    header, first, second = map(str.split, run.out.splitlines())
+    assert header[:3] == ["Kernel_Name", "vgprs", "occupancy"]
+    assert (first[:3], second[0]) == (["k" * 77 + "...", "96", "<=5"], "\\x1b[1m")
+    assert "2,000 of the table's columns are not shown" in run.err
+
+
 def test_other_columns_stay_as_they_were(cli, tmp_path):
     text = 'id,vgprs,note,note,t\n007,96.0,"two\nlines, ""quoted""", x ,-1.50\n1e3,8,NA,,\n'
     (tmp_path / "in.csv").write_text(text)
@@ -60,20 +100,12 @@ def test_other_columns_stay_as_they_were(cli, tmp_path):
         tmp_path / "out.csv",
     )
     assert (tmp_path / "out.csv").read_text() == (
-        "id,vgprs,note,note,t,occupancy\n"
-        '007,96.0,"two\nlines, ""quoted""", x ,-1.50,5\n1e3,8,NA,,,8\n'
+        "id,vgprs,note,note,t,occupancy,unknown\n"
+        '007,96.0,"two\nlines, ""quoted""", x ,-1.50,5,wg_size+lds\n'
+        "1e3,8,NA,,,8,wg_size+sgprs+lds\n"
     )
     assert "vgprs=vgprs" in run.err
-    assert "no limit: wg_size, agprs, sgprs, lds" in run.err
-
-
-def test_formulas_stay_text(cli, tmp_path):
-    (tmp_path / "in.csv").write_text("=name,vgprs\n=1+1,8\n@x,8\n-2+3,8\n+4,8\n\x1b[1m,8\n")
-    cli("annotate", tmp_path / "in.csv", "--target=gfx942", "-o", tmp_path / "out.tsv")
-    with (tmp_path / "out.tsv").open() as file:
-        cells = [row[0] for row in csv.reader(file, delimiter="\t")]
-    assert cells == ["'=name", "'=1+1", "'@x", "'-2+3", "+4", "\\x1b[1m"]
-    assert "\x1b" not in cli("annotate", tmp_path / "in.csv", "--target=gfx942").out
+    assert "not found: wg_size, sgprs, lds" in run.err
 
 
 def test_parquet_with_mixed_targets_keeps_order_and_types(tmp_path):
@@ -126,6 +158,8 @@ def test_gfx908s_copied_count_and_sysinfo(annotated, tmp_path):
 def test_the_wave_size_column(annotated):
     table = annotated("target,vgprs,wave_size\ngfx1100,96,32\ngfx1100,96,64\ngfx942,96,64\n")
     assert table["occupancy"].to_pylist() == [16, 8, 5]
+    table = annotated("vgprs,wave_size\n96,32\n96,64\n96,\n", target="gfx1100")
+    assert table["occupancy"].to_pylist() == [16, 8, 16]
 
 
 def test_agent_info_with_two_kinds_of_gpu(annotated, tmp_path):
@@ -139,13 +173,6 @@ def test_agent_info_with_two_kinds_of_gpu(annotated, tmp_path):
         annotated(text)
     with pytest.raises(ValueError, match="row 5, column 'Agent_Id'"):
         annotated(text + "0,8\n", "7_kernel_trace.csv")
-
-
-def test_old_rocprof_halves_gfx90as_vgprs(annotated):
-    text = "wgr,vgpr,fbar\n256,4,0\n256,64,0\n"
-    with pytest.warns(UserWarning, match="doubled"):
-        assert annotated(text, target="gfx90a")["occupancy"].to_pylist() == [8, 4]
-    assert annotated(text, target="gfx906")["occupancy"].to_pylist() == [10, 4]
 
 
 def test_a_misspelt_column_is_pointed_out(annotated):
@@ -168,7 +195,15 @@ def test_a_misspelt_column_is_pointed_out(annotated):
         ("wg_size\n0\n", {}, "no workgroup size"),
         ("wg_min,wg_size\n1,2\n3,2\n", {}, "row 3, column 'wg_min': 3 is above"),
         ("vgprs,lds\n8,0\n8\n", {}, "row 3 has 1 cells, but the header has 2"),
-        ('vgprs,name\n8,"open\n8,b\n', {}, "quote is not closed"),
+        ('vgprs,name\n8,"open\n8,b\n', {}, "row 2: a quote is not closed"),
+        ('name,vgprs\nx,8\n"a,8\nb,16\n"c",32\n', {}, "row 3: a quote is not closed"),
+        ('name,vgprs\r"a,8\r\rb",16\rc,32\r', {}, "row 2: a quote is not closed"),
+        ('name,vgprs,x\n"p,q",8,"\nf(a,b),16,"\n', {}, "row 2: a quote is not closed"),
+        ('name,vgprs\n"a,8\n"b,c",16\n', {}, "row 2 has 3 cells.*is a quote not closed"),
+        ('lds\n"32,000"\n', {}, "'32,000' is ambiguous"),
+        ("vgprs\n85.333\n", {}, "85.333 is not a whole number"),
+        ("lds\n1 02\n", {}, "'1 02' is not a number"),
+        ("vgprs,wave_size\n8,48\n", {"target": "gfx1100"}, "'wave_size': 48 is neither"),
         ("vgprs,VGPR_Count\n8,8\n", {}, "could each be vgprs"),
         ("a,b\n1,2\n", {}, "no column is a known input"),
         ("vgprs\n8\n", {"column": {"lds": "shared"}}, "no column is named 'shared'"),

@@ -1,11 +1,30 @@
 """occsweep annotate"""
 
 import argparse
+import re
+from typing import get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from occsweep.cli import common
-from occsweep.cli.show import emit
-from occsweep.reports.annotate import annotating
-from occsweep.rows.files import check_output
+from occsweep.cli.show import print_tables
+from occsweep.kernel.columns import OUTPUTS, Policy
+from occsweep.readers.tabular.cells import is_text
+from occsweep.readers.tabular.kernels import TableOptions
+from occsweep.readers.tabular.names import normal
+from occsweep.readers.tabular.skews import VgprCounts
+from occsweep.readers.tabular.targets import stated_wave_size
+from occsweep.reports.annotate import Annotated, annotating, check_spares_inputs
+from occsweep.rows.files import write_file
+
+# What the terminal shows: all of a narrow table's columns, but of a wider one only the inputs and
+# those that tell its rows apart.
+_MOST_COLUMNS = 8
+_MOST_LABELS = 3
+_LABEL = re.compile(r"(?:kernel_?)?name|kernel|(?:dispatch_)?id|index|config|label")
+_MOST_CHARACTERS = 80
+_FIGURES = ("occupancy", "limited_by", "workgroups", "resident_occupancy", "unknown")
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -17,7 +36,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("table", metavar="TABLE", help="a CSV, TSV or Parquet file")
+    add("table", metavar="TABLE", help="a CSV, TSV or Parquet file, or rocprofv3's .db or JSON")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="default: a target column, or the profiler's file beside it")
     add(
@@ -29,7 +48,16 @@ def add_arguments(parser: common.Parser) -> None:
         help="take an input from this column, as in vgprs=Registers; may be repeated",
     )
     add(
-        "--dynamic-lds", type=common.size, default=0, metavar="BYTES", help="LDS to add to each row"
+        "--dynamic-lds",
+        type=common.size,
+        metavar="BYTES",
+        help="LDS to add to each row; 0 says that a profile's static LDS is all there is",
+    )
+    add("--wave-size", type=int, choices=(32, 64), help="for RDNA rows that do not record theirs")
+    add(
+        "--vgpr-counts",
+        choices=get_args(VgprCounts),
+        help="how the profiler counted VGPRs (default: as the table's evidence shows)",
     )
     add("--prefix", default="", metavar="TEXT", help="put this before each new column's name")
     common.add_columns(parser)
@@ -40,17 +68,54 @@ def add_arguments(parser: common.Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.out:
-        check_output(args.out, [args.table])
-    with annotating(
-        args.table,
+        check_spares_inputs(args.out, args.table)
+    options = TableOptions(
         target=common.one_target(args),
         column=dict(args.column),
-        columns=args.columns,
         dynamic_lds=args.dynamic_lds,
-        prefix=args.prefix,
-        policy=args.policy or "llvm",
+        wave_size=args.wave_size or stated_wave_size(args.target),
+        vgpr_counts=args.vgpr_counts,
         llvm=args.llvm,
         what_ifs=common.what_ifs(args),
-        note=lambda message: common.complain("note", message),
-    ) as (schema, tables):
-        emit(args.out, schema, tables)
+    )
+    policy: Policy = args.policy or "llvm"
+    with annotating(args.table, options, args.columns, args.prefix, policy, _note) as result:
+        if args.out:
+            write_file(args.out, result.schema, result.tables)
+        else:
+            _print(result, args.prefix, all_outputs=args.columns is not None)
+
+
+def _note(message: str) -> None:
+    common.complain("note", message)
+
+
+def _print(result: Annotated, prefix: str, all_outputs: bool) -> None:
+    names = result.schema.names
+    shown = list(range(result.own))
+    if result.own > _MOST_COLUMNS:
+        labels = [index for index in shown if _LABEL.fullmatch(normal(names[index]))]
+        shown = sorted({*(labels[:_MOST_LABELS] or [0]), *result.used})
+    if hidden := result.own - len(shown):
+        _note(f"{hidden:,} of the table's columns are not shown; `out=` writes them all")
+    for index in range(result.own, len(names)):
+        name = names[index].removeprefix(prefix)
+        if all_outputs or name in _FIGURES or OUTPUTS[name].group == "request":
+            shown.append(index)
+    print_tables(
+        pa.schema(map(result.schema.field, shown)),
+        (_shortened(table.select(shown)) for table in result.tables),
+        bounds=[f"{prefix}occupancy", f"{prefix}resident_occupancy"],
+        unknown=f"{prefix}unknown",
+    )
+
+
+def _shortened(table: pa.Table) -> pa.Table:
+    """A template's name can run to thousands of characters, and every row is padded to it."""
+    for index, field in enumerate(table.schema):
+        if is_text(field.type):
+            text = table.column(index).cast(pa.string())
+            cut = pc.utf8_replace_slice(text, _MOST_CHARACTERS - 3, 2**31, "...")
+            is_long = pc.greater(pc.utf8_length(text), _MOST_CHARACTERS)
+            table = table.set_column(index, field.name, pc.if_else(is_long, cut, text))
+    return table

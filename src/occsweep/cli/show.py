@@ -1,6 +1,6 @@
 """Tables for people to read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
@@ -14,9 +14,19 @@ def _cell(value: object) -> str:
     return "-" if value is None or value == "" else printable(str(value))
 
 
-def print_tables(schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Print aligned columns. A long table streams, and widens its columns as it must."""
+def print_tables(
+    schema: pa.Schema,
+    tables: Iterable[pa.Table],
+    bounds: Collection[str] = ("resident_occupancy",),
+    unknown: str = "unknown",
+) -> None:
+    """Print aligned columns. A long table streams, and widens its columns as it must.
+
+    In a row that has something in the column `unknown`, the figures in `bounds` show as <=7.
+    """
     numeric = [pa.types.is_integer(field.type) for field in schema]
+    marked = [i for i, name in enumerate(schema.names) if name in bounds and numeric[i]]
+    doubts = schema.get_field_index(unknown)
     widths = [0] * len(schema)
     lines = [[printable(name) for name in schema.names]]
 
@@ -31,7 +41,12 @@ def print_tables(schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     for table in tables:
         for batch in table.to_batches(10_000):
             rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            lines.extend([_cell(value) for value in row] for row in rows)
+            for row in rows:
+                line = [_cell(value) for value in row]
+                if doubts >= 0 and row[doubts]:
+                    for index in marked:
+                        line[index] = f"<={line[index]}"
+                lines.append(line)
             flush()
     flush()
 

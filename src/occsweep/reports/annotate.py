@@ -1,23 +1,22 @@
 """`annotate`: a table again, with the output columns added."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypedDict, Unpack, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
 from occsweep import facts
-from occsweep.errors import BadType
-from occsweep.facts import Target, TargetLike
+from occsweep.facts import TargetLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
-from occsweep.kernel.values import check_value
-from occsweep.readers.tabular.kernels import TableReader
-from occsweep.readers.tabular.names import vocabulary
-from occsweep.readers.tabular.sources import Chunk, TableLike, open_table, path_of
+from occsweep.readers.tabular.kernels import KernelChunk, TableOptions, naming, open_kernels
+from occsweep.readers.tabular.sidecars import sidecar_files
+from occsweep.readers.tabular.skews import VgprCounts
+from occsweep.readers.tabular.sources import TableLike, path_of
+from occsweep.readers.tabular.targets import stated_wave_size
+from occsweep.reports.figures import bounded_results
 from occsweep.rows.files import PathLike, check_output, write_file
-from occsweep.rows.route import plain_output_schema, results
-from occsweep.text import printable
+from occsweep.rows.route import plain_output_schema
 
 
 class AnnotateOptions(TypedDict, total=False):
@@ -26,7 +25,9 @@ class AnnotateOptions(TypedDict, total=False):
     target: TargetLike | None
     column: Mapping[str, str] | None
     columns: ColumnChoice
-    dynamic_lds: int
+    dynamic_lds: int | None
+    wave_size: int | None
+    vgpr_counts: VgprCounts | None
     prefix: str
     policy: Policy
     llvm: int | None
@@ -46,7 +47,9 @@ def annotate(
     target: TargetLike | None = None,
     column: Mapping[str, str] | None = None,
     columns: ColumnChoice = None,
-    dynamic_lds: int = 0,
+    dynamic_lds: int | None = None,
+    wave_size: int | None = None,
+    vgpr_counts: VgprCounts | None = None,
     prefix: str = "",
     policy: Policy = "llvm",
     llvm: int | None = None,
@@ -54,10 +57,14 @@ def annotate(
 ) -> pa.Table | None:
     """A table of kernels, with the output columns added after its own.
 
+    The last column, `unknown`, is null where a row's figures are exact. Otherwise they are upper
+    bounds, and it names the inputs that the table leaves open.
+
     Parameters
     ----------
     table
-        A CSV, TSV or Parquet file, its content as bytes, or an Arrow, pandas or Polars table.
+        A CSV, TSV or Parquet file, rocpd's database or rocprofv3's JSON; its content as bytes; or
+        an Arrow, pandas or Polars table. Text may be gzipped.
     out
         A .parquet, .csv, .tsv or .json file to stream the result to, in place of returning it.
     target
@@ -65,9 +72,13 @@ def annotate(
     column
         The column that holds an input, where its name is not known: {"vgprs": "Regs"}.
     columns, policy, llvm
-        As in `evaluate`.
+        As in `evaluate`. `unknown` is added to any choice of columns.
     dynamic_lds
-        LDS bytes to add to each row.
+        LDS bytes to add to each row. 0 says that a profile's static LDS is all there is.
+    wave_size
+        32 or 64, for the rows of an RDNA target that do not record theirs.
+    vgpr_counts
+        "full" or "halved": how the profiler counted VGPRs. By default the table's evidence tells.
     prefix
         Text to put before each new column's name.
     note
@@ -79,85 +90,83 @@ def annotate(
     >>> kernels = pyarrow.table({"target": ["MI300X", "gfx1100"], "vgprs": [96, 96]})
     >>> occsweep.annotate(kernels)["occupancy"].to_pylist()
     [5, 16]
+    >>> occsweep.annotate(kernels)["unknown"].to_pylist()
+    ['wg_size+lds', 'wg_size+lds']
     """
     if out is not None:
-        check_output(out, [table] if isinstance(table, str | os.PathLike) else [])
-    with annotating(
-        table,
-        target=target,
-        column=column,
-        columns=columns,
+        check_spares_inputs(out, table)
+    options = TableOptions(
+        target=None if target is None else facts.target(target, llvm=llvm),
+        column=column or {},
         dynamic_lds=dynamic_lds,
-        prefix=prefix,
-        policy=policy,
+        wave_size=stated_wave_size(target) if wave_size is None else wave_size,
+        vgpr_counts=vgpr_counts,
         llvm=llvm,
-        note=note,
-    ) as (schema, tables):
+    )
+    with annotating(table, options, columns, prefix, policy, note) as result:
         if out is None:
-            return pa.concat_tables([schema.empty_table(), *tables])
-        write_file(out, schema, tables)
+            return pa.concat_tables([result.schema.empty_table(), *result.tables])
+        write_file(out, result.schema, result.tables)
     return None
 
 
-@contextmanager
-def _naming(table: Any) -> Iterator[None]:
+def check_spares_inputs(out: PathLike, table: TableLike) -> None:
     path = path_of(table)
-    try:
-        yield
-    except (ValueError, BadType, OSError, pa.ArrowException) as error:
-        if path is None or (isinstance(error, OSError) and error.filename):
-            raise
-        raise ValueError(printable(f"{path}: {error}")) from None
+    check_output(out, [path, *sidecar_files(path)] if path else [])
+
+
+class Annotated(NamedTuple):
+    schema: pa.Schema
+    tables: Iterator[pa.Table]
+    # How many of the columns are the table's own, and which of those the figures come from.
+    own: int
+    used: set[int]
 
 
 @contextmanager
 def annotating(
     table: TableLike,
-    *,
-    target: TargetLike | None,
-    column: Mapping[str, str] | None,
+    options: TableOptions,
     columns: ColumnChoice,
-    dynamic_lds: int,
     prefix: str,
     policy: Policy,
-    llvm: int | None,
     note: Callable[[str], object] | None,
-    what_ifs: Sequence[Target] = (),
-) -> Iterator[tuple[pa.Schema, Iterator[pa.Table]]]:
-    """The schema of the annotated table, and its rows in pieces."""
-    given = None if target is None else facts.target(target, llvm=llvm)
-    extra = check_value("dynamic_lds", dynamic_lds)
+) -> Iterator[Annotated]:
+    """The annotated table, in pieces."""
     check_policy(policy)
-    with ExitStack() as stack:
-        with _naming(table):
-            source = stack.enter_context(open_table(table, vocabulary(column or {})))
-            reader = TableReader(
-                path_of(table), source.schema.names, column or {}, given, llvm, what_ifs, extra
-            )
-            chosen = choose_columns(columns, reader.used)
-            schema = _with_outputs(source.schema, chosen, prefix)
+    with open_kernels(table, options) as reader:
+        with naming(path_of(table)):
+            chosen = _choose(columns, reader.used)
+            schema = _with_outputs(reader.schema, chosen, prefix)
         if note:
-            note(printable(reader.description()))
+            note(reader.description())
         reader.warn_of_near_misses()
 
-        def annotated(chunk: Chunk) -> pa.Table:
-            with reader.placing(chunk):
-                outputs = results(reader.kernels(chunk.table), chosen, policy)
+        def annotated(chunk: KernelChunk) -> pa.Table:
+            outputs = bounded_results(chunk.kernels, chunk.doubts, chosen, policy)
             return pa.Table.from_arrays([*chunk.table.columns, *outputs.columns], schema=schema)
 
-        def tables() -> Iterator[pa.Table]:
-            with _naming(table):
-                yield from map(annotated, source.chunks)
+        used = {index for indices in reader.used.values() for index in indices}
+        yield Annotated(schema, map(annotated, reader.chunks()), len(reader.schema), used)
 
-        yield schema, tables()
+
+def _choose(columns: ColumnChoice, inputs: Iterable[str]) -> tuple[str, ...]:
+    """The outputs before `unknown`, which comes whether or not it is named."""
+    if columns is None:
+        return choose_columns(columns, inputs)
+    names = [n.strip() for n in columns.split(",")] if isinstance(columns, str) else list(columns)
+    others = [name for name in names if name != "unknown"]
+    return () if names and not others else choose_columns(others, inputs)
 
 
 def _with_outputs(schema: pa.Schema, columns: tuple[str, ...], prefix: str) -> pa.Schema:
-    for field in plain_output_schema(columns):
-        if prefix + field.name in schema.names:
-            raise ValueError(
-                f"the table already has a column {prefix + field.name!r}; name the new ones apart"
-                " with `prefix=`, or leave that one out with `columns=`"
-            )
-        schema = schema.append(field.with_name(prefix + field.name))
-    return schema
+    fields = [*plain_output_schema(columns), pa.field("unknown", pa.string())]
+    fields = [field.with_name(prefix + field.name) for field in fields]
+    taken = set(schema.names)
+    for field in fields:
+        if field.name in taken:
+            advice = "name the new ones apart with `prefix=`"
+            if field is not fields[-1]:
+                advice += ", or leave that one out with `columns=`"
+            raise ValueError(f"the table already has a column {field.name!r}; {advice}")
+    return pa.schema([*schema, *fields], schema.metadata)

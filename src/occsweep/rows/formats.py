@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -10,6 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from occsweep.text import printable
+
+_ROW_GROUP_BYTES = 16 << 20
+# Every row group tries a dictionary anew. At pyarrow's 1 MiB, a column of IDs would fill one each
+# time, which makes the whole write a third slower.
+_DICTIONARY_BYTES = 1 << 17
 
 # A spreadsheet runs a cell that starts like this (OWASP, "CSV Injection").
 _FORMULA = r"^(?:[\t\r]| *[+\-].| *[=@])"
@@ -21,9 +27,29 @@ _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 
 
 def write_parquet(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for table in tables:
-            writer.write_table(table)
+    options = {"compression": "zstd", "dictionary_pagesize_limit": _DICTIONARY_BYTES}
+    # Encoding is most of the work, so it goes on while this thread makes the next row group.
+    with pq.ParquetWriter(file, schema, **options) as writer, ThreadPoolExecutor(1) as encoder:
+        writing: Future[None] | None = None
+        for table in _gathered(tables):
+            if writing:
+                writing.result()
+            writing = encoder.submit(writer.write_table, table)
+        if writing:
+            writing.result()
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small tables joined, since each row group has a cost for every column."""
+    held, size = [], 0
+    for table in tables:
+        held.append(table)
+        size += table.get_total_buffer_size()
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -15,7 +15,12 @@ from occsweep.rows.inputs import checked, prepare
 from occsweep.text import parse_size
 
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{0,30})?(?:e[+-]?[0-9]{1,2})?", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+# Thousands set apart by one kind of mark, perhaps with decimals of zero after another.
+_GROUPED = re.compile(
+    r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3}){0,8})(?:(?!\2)[.,]0*)?"
+)
+# Only LDS goes higher, so 85.333 VGPRs is a mean and 256.000 threads is 256.
+_MOST_COUNT = 4096
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -49,9 +54,13 @@ def _parsed(key: str, cells: pa.DictionaryArray) -> NDArray[np.int32]:
 
 
 def _parse(key: str, text: str) -> int:
-    if _GROUPED.fullmatch(text):
-        problem = f"{text!r} is ambiguous: write it without a thousands separator or decimals"
-        raise BadValue(key, None, problem)
+    if grouped := _GROUPED.fullmatch(text):
+        number, is_decimal = int(grouped[1].replace(grouped[2], "")), _DECIMAL.fullmatch(text)
+        if not is_decimal or key == "lds" or number <= _MOST_COUNT:
+            if is_decimal and text.endswith("000"):  # a whole number either way
+                advice = "write it without a thousands separator or decimals"
+                raise BadValue(key, None, f"{text!r} is ambiguous: {advice}")
+            return check_value(key, number)
     if _DECIMAL.fullmatch(text):
         return check_value(key, Decimal(text.replace(",", ".")))
     try:

@@ -16,7 +16,8 @@ _PROFILERS = {
     "lds": ("lds_block_size", "group_segment_size", "lds_per_workgroup"),
 }
 _DIMENSIONS = ("workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
-_KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, "target")}
+_MODES = ("target", "wave_size")
+_KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, *_MODES)}
 
 
 def normal(name: str) -> str:
@@ -34,7 +35,7 @@ def is_profilers(key: str, name: str) -> bool:
 
 
 class Matched(NamedTuple):
-    # For each input (and "target"), the indices of the columns whose product it is.
+    # For each input (and "target" and "wave_size"), the indices of the columns whose product it is.
     used: dict[str, list[int]]
     near_misses: dict[str, str]
 
@@ -61,12 +62,13 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     if not used["wg_size"]:
         used["wg_size"] = [i for dimension in _DIMENSIONS for i in among("wg_size", [dimension])]
     used = {key: indices for key, indices in used.items() if indices}
-    if not used.keys() - {"target"}:
+    if not used.keys() - set(_MODES):
         raise ValueError(
             f"no column is a known input; map one with `column=`. It has {_listed(header)}"
         )
 
-    spare = {name: header[i] for i, name in free.items() if name not in vocabulary({})}
+    ours = vocabulary({})
+    spare = {name: header[i] for i, name in free.items() if name not in ours}
     near = {}
     for key in _PROFILERS.keys() - used.keys():
         close = [

@@ -1,0 +1,60 @@
+"""What every format of table is read into."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+class Chunk(NamedTuple):
+    table: pa.Table
+    # As a spreadsheet numbers them for a text file, from 1 for other files, from 0 in memory.
+    numbers: NDArray[np.int64]
+
+
+class Agent(NamedTuple):
+    """A GPU, as a profile describes it."""
+
+    processor: str
+    product: str | None
+    compute_units: int | None
+
+    @classmethod
+    def of(cls, processor: object, product: object, compute_units: object) -> "Agent":
+        units = str(compute_units)
+        return cls(
+            str(processor),
+            str(product) if product else None,
+            int(units) if units.isdecimal() else None,
+        )
+
+
+class Source(NamedTuple):
+    schema: pa.Schema
+    # Each call starts at the first row. It takes the indices of the columns to read; None is all.
+    read: Callable[[Sequence[int] | None], Iterator[Chunk]]
+    # By the `Agent_Id` cell in lower case, where the file itself describes its GPUs.
+    agents: Mapping[str, Agent] = {}
+    # The target and register columns of every kernel that was loaded, where the file lists them.
+    loaded_kernels: pa.Table | None = None
+
+
+def numbered(tables: Iterable[pa.Table]) -> Iterator[Chunk]:
+    first = 1
+    for table in tables:
+        yield Chunk(table, np.arange(first, first + len(table)))
+        first += len(table)
+
+
+def unambiguous(agents: Iterable[tuple[str, Agent]]) -> dict[str, Agent]:
+    """The agents by ID, without an ID that stands for two different processors."""
+    found: dict[str, list[Agent]] = {}
+    for key, agent in agents:
+        found.setdefault(key.lower(), []).append(agent)
+    return {
+        key: same[0] if len(set(same)) == 1 else Agent(same[0].processor, None, None)
+        for key, same in found.items()
+        if len({agent.processor for agent in same}) == 1
+    }

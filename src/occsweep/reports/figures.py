@@ -1,0 +1,56 @@
+"""The output columns for kernels that a source leaves in doubt, with the `unknown` column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from occsweep.kernel.columns import Policy
+from occsweep.rows.route import Kernels, results
+from occsweep.rows.targets import RowTargets
+from occsweep.rows.unknown import Doubts, unknown_column
+
+_RESIDENT = "resident_occupancy"
+
+
+def bounded_results(
+    kernels: Kernels, doubts: Doubts, columns: Sequence[str], policy: Policy = "llvm"
+) -> pa.Table:
+    """`columns` and then `unknown`. Either wave size may be the more favourable one."""
+    if "wave_size" in doubts.worst:
+        kernels, doubts = _in_better_wave_size(kernels, doubts, policy)
+    table = results(kernels, list(dict.fromkeys([*columns, _RESIDENT])), policy)
+    resident = table[_RESIDENT].to_numpy()
+    unknown = unknown_column(kernels, resident, doubts, policy)
+    if "wave_size" in doubts.worst and unknown.null_count:
+        # Where both sizes give one figure, another doubt may still lower it in the other size.
+        other = doubts.worst["wave_size"]
+        there = unknown_column(other, resident, _on(other.targets, doubts), policy)
+        indices = unknown.indices.fill_null(there.indices)
+        unknown = pa.DictionaryArray.from_arrays(indices, unknown.dictionary)
+    return table.select(columns).append_column("unknown", unknown)
+
+
+def _in_better_wave_size(
+    kernels: Kernels, doubts: Doubts, policy: Policy
+) -> tuple[Kernels, Doubts]:
+    other = doubts.worst["wave_size"]
+    figures = [results(each, [_RESIDENT], policy)[0].to_numpy() for each in (kernels, other)]
+    swapped = figures[1] > figures[0]
+    if not swapped.any():
+        return kernels, doubts
+    better = _where(swapped, other.targets, kernels.targets)
+    worse = other._replace(targets=_where(swapped, kernels.targets, other.targets))
+    worst = {**_on(better, doubts).worst, "wave_size": worse}
+    return kernels._replace(targets=better), doubts._replace(worst=worst)
+
+
+def _on(targets: RowTargets, doubts: Doubts) -> Doubts:
+    return doubts._replace(worst={k: v._replace(targets=targets) for k, v in doubts.worst.items()})
+
+
+def _where(rows: NDArray[np.bool_], first: RowTargets, second: RowTargets) -> RowTargets:
+    first_codes, second_codes = (0 if t.codes is None else t.codes for t in (first, second))
+    codes = np.where(rows, first_codes, second_codes + len(first.distinct))
+    return RowTargets(first.distinct + second.distinct, codes.astype(np.int32))

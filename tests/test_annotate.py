@@ -158,7 +158,7 @@ def test_gfx908s_copied_count_and_sysinfo(annotated, tmp_path):
 def test_the_wave_size_column(annotated):
     table = annotated("target,vgprs,wave_size\ngfx1100,96,32\ngfx1100,96,64\ngfx942,96,64\n")
     assert table["occupancy"].to_pylist() == [16, 8, 5]
-    table = annotated("vgprs,wave_size\n96,32\n96,64\n96,\n", target="gfx1100")
+    table = annotated("vgprs,Wavefront Size\n96,32\n96,64\n96,\n", target="gfx1100")
     assert table["occupancy"].to_pylist() == [16, 8, 16]
 
 

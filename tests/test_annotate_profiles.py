@@ -247,10 +247,10 @@ def test_what_a_users_table_leaves_out(name, size, vgprs, sgprs, lds, drop_colum
 
 
 def test_an_unmatched_agpr_column_leaves_the_total_open():
-    table = text("wg_size,vgprs,sgprs,lds,AGPR", (256, 64, 32, 0, 64))
+    table = text("wg_size,vgprs,sgprs,lds,NumAgprs", (256, 64, 32, 0, 64))
     with pytest.warns(UserWarning, match="agprs is left out"):
         assert figures(table, "gfx942") == ["<=8 vgprs"]
-    assert figures(table, "gfx942", column={"agprs": "AGPR"}) == [4]
+    assert figures(table, "gfx942", column={"agprs": "NumAgprs"}) == [4]
 
 
 def test_unknown_comes_with_any_choice_of_columns():

@@ -91,7 +91,7 @@ def annotate(
     >>> occsweep.annotate(kernels)["occupancy"].to_pylist()
     [5, 16]
     >>> occsweep.annotate(kernels)["unknown"].to_pylist()
-    ['wg_size+lds', 'wg_size+lds']
+    ['wg_size+lds', 'wg_size']
     """
     if out is not None:
         check_spares_inputs(out, table)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from occsweep.text import printable
 
+_CSV_ROWS = 1 << 14
 _ROW_GROUP_BYTES = 16 << 20
 # Every row group tries a dictionary anew. At pyarrow's 1 MiB, a column of IDs would fill one each
 # time, which makes the whole write a third slower.
@@ -70,37 +71,50 @@ def write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) ->
 
 def write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], comma: str) -> None:
     # pyarrow's own writer quotes every text cell, and so changes how other tools read "96".
-    names = _cells(pa.chunked_array([schema.names], pa.string()), comma)
+    for field in schema:
+        if pa.types.is_nested(field.type):
+            raise ValueError(
+                f"a column of type {field.type} does not fit in CSV; write Parquet or JSON"
+            )
+    names = _escaped(pa.array(schema.names, pa.string()), comma)
     file.write((comma.join(names.to_pylist()) + "\n").encode())
     for table in tables:
-        lines = pc.binary_join_element_wise(*(_cells(c, comma) for c in table.columns), comma)
-        if len(lines):
-            file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+        for batch in table.to_batches(_CSV_ROWS):
+            if len(batch):
+                lines = pc.binary_join_element_wise(*_cells(batch, comma), comma)
+                file.write(("\n".join(lines.to_pylist()) + "\n").encode())
 
 
-def _cells(column: pa.ChunkedArray, comma: str) -> Any:
+def _cells(batch: pa.RecordBatch, comma: str) -> list[pa.Array]:
+    columns = [
+        column if column.type == pa.string() else column.cast(pa.string())
+        for column in batch.columns
+    ]
+    columns = [column.fill_null("") if column.null_count else column for column in columns]
+    texts = [i for i, field in enumerate(batch.schema) if not pa.types.is_primitive(field.type)]
+    if texts:
+        # All columns in one call, since each call compiles its patterns anew.
+        escaped = _escaped(pa.concat_arrays([columns[index] for index in texts]), comma)
+        for place, index in enumerate(texts):
+            columns[index] = escaped.slice(place * len(batch), len(batch))
+    return columns
+
+
+def _escaped(text: pa.Array, comma: str) -> pa.Array:
     """Cells as RFC 4180 has them, holding nothing that a spreadsheet or a terminal acts on."""
-    if pa.types.is_nested(column.type):
-        raise ValueError(
-            f"a column of type {column.type} does not fit in CSV; write Parquet or JSON"
-        )
-    text = column.cast(pa.string()).fill_null("")
     needs_quotes = f'["\r\n;\t{comma}]'  # spreadsheets may also split at ; and tab
-    if pa.types.is_primitive(column.type) or not _any(
-        text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}"
-    ):
+    is_special = _matches(text, f"{_FORMULA}|{_CONTROL}|{needs_quotes}")
+    if not is_special.true_count:
         return text
-    if _any(text, _CONTROL):
-        text = pa.array([re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in text.to_pylist()])
-    runs = pc.and_not(_matches(text, _FORMULA), _matches(text, f"{_NUMBER}|{_OPTION}"))
-    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(_matches(text, needs_quotes), quoted, text)
+    cells = text.filter(is_special)
+    if _matches(cells, _CONTROL).true_count:
+        cells = pa.array(re.sub(_CONTROL, lambda m: printable(m[0]), c) for c in cells.to_pylist())
+    runs = pc.and_not(_matches(cells, _FORMULA), _matches(cells, f"{_NUMBER}|{_OPTION}"))
+    cells = pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    cells = pc.if_else(_matches(cells, needs_quotes), quoted, cells)
+    return pc.replace_with_mask(text, is_special, cells)
 
 
-def _matches(text: Any, pattern: str) -> Any:
+def _matches(text: pa.Array, pattern: str) -> pa.BooleanArray:
     return pc.match_substring_regex(text, f"(?s){pattern}")
-
-
-def _any(text: Any, pattern: str) -> bool:
-    return bool(pc.any(_matches(text, pattern)).as_py())

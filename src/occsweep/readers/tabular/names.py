@@ -16,8 +16,10 @@ _PROFILERS = {
     "lds": ("lds_block_size", "group_segment_size", "lds_per_workgroup"),
 }
 _DIMENSIONS = ("workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
+_AGPR = re.compile(r"agpr|acc(?:um)?_?vgpr")
 _MODES = ("target", "wave_size")
 _KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, *_MODES)}
+_KNOWN["wave_size"] += ("wavefront_size",)
 
 
 def normal(name: str) -> str:
@@ -75,6 +77,8 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
             c for known in _KNOWN[key] for c in difflib.get_close_matches(known, spare, 1, 0.78)
         ]
         close += [name for name in spare if key.rstrip("s") in name.split("_") and len(spare) < 30]
+        if key == "agprs":  # no counter is named like this, so any part of a name will do
+            close += [name for name in spare if _AGPR.search(name) and "spill" not in name]
         if close:
             near[key] = spare[close[0]]
     return Matched(used, near)

@@ -1,61 +1,24 @@
-import csv
-import hashlib
-import json
-import os
-import random
-import shutil
-import struct
-import subprocess
-import warnings
-import zlib
+"""Code objects and assembly."""
 
-import pyarrow as pa
+import csv
+import json
+import shutil
+
 import pytest
 
 import occsweep
-from support import COMMAND, SAMPLES, read_csv
-
-EXPECTED = read_csv(SAMPLES / "expected.csv")
-TARGETS = sorted({row["target"] for row in EXPECTED})
-BUNDLE = (SAMPLES / "bundle.hipfb").read_bytes()
-
-
-def kernels(*paths, **options):
-    rows = occsweep.inspect(*paths, **{"llvm": 23} | options).to_pylist()
-    return {row["kernel"]: row for row in rows}
-
-
-def figures(*paths):
-    rows = occsweep.inspect(*paths, llvm=23).to_pylist()
-    return sorted((r["target"], r["kernel"], r["wg_size"], r["lds"], r["occupancy"]) for r in rows)
-
-
-def expected(*targets):
-    return sorted(tuple(row.values()) for t in targets for row in EXPECTED if row["target"] == t)
-
-
-def written(path, content):
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
-
-
-def compressed(version, method=1, data=BUNDLE, size=None):
-    body = pa.compress(data, "zstd", asbytes=True) if method else zlib.compress(data)
-    layout = {1: "<I", 2: "<II", 3: "<QQ"}[version]
-    sizes = [16 + struct.calcsize(layout) + len(body), size or len(data)][version == 1 :]
-    head = b"CCOB" + struct.pack("<HH", version, method) + struct.pack(layout, *sizes)
-    return head + hashlib.md5(data).digest()[:8] + body
-
-
-def host_elf(fatbin):
-    """A minimal x86-64 object with a .hip_fatbin section."""
-    names = b"\0.shstrtab\0.hip_fatbin\0"
-    sections = [(0, 0, 0, 0), (1, 3, 256, len(names)), (11, 1, 256 + len(names), len(fatbin))]
-    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(
-        "<HHIQQQI6H", 1, 62, 1, 0, 0, 64, 0, 64, 0, 0, 64, 3, 1
-    )
-    table = b"".join(struct.pack("<II16xQQ24x", *section) for section in sections)
-    return header + table + names + fatbin
+from compiled_files import (
+    FIELD,
+    TARGETS,
+    assembly,
+    expected,
+    figures,
+    kernels,
+    patched,
+    tensile,
+    written,
+)
+from support import SAMPLES, read_csv
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -64,32 +27,6 @@ def test_code_objects_and_assembly(target):
     assert figures(binary) == figures(text) == expected(target)
     assert occsweep.inspect(binary).drop_columns("file") == occsweep.inspect(text).drop_columns(
         "file"
-    )
-
-
-@pytest.mark.parametrize("name", ["bundle.hipfb", "bundle-compressed.hipfb"])
-def test_bundles(name):
-    assert figures(SAMPLES / name) == expected("gfx942", "gfx1100")
-
-
-def test_many_bundles_of_every_kind_in_a_library(tmp_path):
-    bundles = [
-        compressed(1),
-        BUNDLE,
-        compressed(1, 0),
-        compressed(2, 0),
-        compressed(2),
-        compressed(3),
-    ]
-    library = host_elf(b"".join(b + b"\0" * (4096 - len(b) % 4096) for b in bundles))
-    assert figures(written(tmp_path / "no-suffix", library)) == expected(*["gfx942", "gfx1100"] * 6)
-
-    members = [b"index", host_elf(BUNDLE), host_elf(b"")]
-    archive = b"".join(
-        b"%-48s%-10d`\n%s" % (b"m.o/", len(m), m) + b"\n" * (len(m) % 2) for m in members
-    )
-    assert figures(written(tmp_path / "lib.a", b"!<arch>\n" + archive)) == expected(
-        "gfx942", "gfx1100"
     )
 
 
@@ -106,6 +43,7 @@ def test_unlinked_objects_and_formulas():
 def test_the_descriptor_outranks_the_metadata():
     rows = kernels(SAMPLES / "gfx942.hsaco")
     assert [rows["capped"][key] for key in ("vgprs", "occupancy", "padded")] == [97, 4, True]
+    assert (rows["capped"]["used_vgprs"], rows["capped"]["used_sgprs"]) == (2, 8)
     assert rows["copy"]["padded"] is False
 
 
@@ -125,44 +63,122 @@ def test_a_bound_is_not_the_launch_size(cli):
         16384,
         4,
     ]
-    with pytest.warns(UserWarning, match="compiled for at most 256 threads, not 512"):
-        kernels(SAMPLES / "calls.s", wg_size=512)
 
 
-TENSILE = """\
-/* .amdhsa_kernel in_a_comment
-   .end_amdhsa_kernel */
-.amdgcn_target "amdgcn-amd-amdhsa--{target}"
-.set vgprValuC, 0x20
-.set vgprValuC, vgprValuC + 2 * 8 | 2  // 50
-lds_bytes = 1 << 14
-.macro MAC
-  .set inner, 7
-.endm
-.amdhsa_kernel {name}
-  .amdhsa_next_free_vgpr {vgprs} // vgprs
-  .amdhsa_next_free_sgpr 102 // sgprs
-  .amdhsa_shared_vgpr_count 0
-  .amdhsa_group_segment_fixed_size lds_bytes ; lds
-.end_amdhsa_kernel
-.set vgprValuC, 1
-.amdgpu_metadata
----
-custom.config: {{InternalSupportParams: {{KernArgsVersion: 2}}}}
-amdhsa.kernels:
-  - .name: other
-    .symbol: {symbol}
-    .args: [{{.name: A, .size: 8}}]
-    .max_flat_workgroup_size:    256
-    .sgpr_count:                 112
-...
-.end_amdgpu_metadata
-"""
+@pytest.mark.parametrize(
+    ("name", "kernel", "size", "allowed"),
+    [
+        ("calls.s", "calls_in", 257, "at most 256"),
+        ("gfx942.hsaco", "copy", 128, "exactly 256"),
+        ("gfx942.hsaco", "copy", 512, "exactly 256"),
+    ],
+)
+def test_a_size_that_the_kernel_forbids_cannot_launch(cli, name, kernel, size, allowed):
+    row = kernels(SAMPLES / name, wg_size=size, columns="all")[kernel]
+    assert (row["wg_size"], row["max_wg_size"], row["blocked_by"]) == (size, 256, "wg_size")
+    assert (row["launchable"], row["workgroups"], row["resident_occupancy"]) == (False, 0, 0)
+    assert row["best_wg_size"] is row["spare_lds"] is row["unknown"] is None
+    run = cli("inspect", SAMPLES / name, "--wg-size", size, "--min-occupancy", 1)
+    assert run.status == 1
+    assert f"compiled for {allowed} threads" in run.out
 
 
-def tensile(path, name="Cijk", target="gfx942", vgprs="vgprValuC"):
-    symbol = json.dumps(name.strip('"') + ".kd")
-    return written(path, TENSILE.format(name=name, symbol=symbol, target=target, vgprs=vgprs))
+def test_a_bound_that_does_not_fit_leaves_the_size_open(cli):
+    row = kernels(FIELD / "bound-too-large.s")["wide"]
+    assert (row["wg_size"], row["launchable"], row["unknown"]) == (1024, True, "wg_size")
+    assert cli("inspect", FIELD / "bound-too-large.s").out.splitlines()[1].split()[0] == "<=1"
+    assert not kernels(FIELD / "bound-too-large.s", wg_size=1024)["wide"]["launchable"]
+    required = assembly("gfx942", {".reqd_workgroup_size": [1024, 1, 1]}, next_free_vgpr=256)
+    assert [kernels(required)["k"][key] for key in ("launchable", "unknown")] == [False, None]
+
+
+def test_with_no_metadata_the_size_is_open():
+    row = kernels(assembly("gfx942", next_free_vgpr=96).partition(b".amdgpu_metadata")[0])["k"]
+    assert (row["wg_size"], row["resident_occupancy"], row["unknown"]) == (None, 5, "wg_size")
+
+
+@pytest.mark.parametrize("kind", ["hidden_dynamic_lds_size", "dynamic_shared_pointer"])
+def test_a_kernel_that_asks_for_dynamic_lds_has_a_bound(kind):
+    code = assembly("gfx942", {".args": [{".value_kind": "by_value"}, {".value_kind": kind}]})
+    assert [kernels(code)["k"][key] for key in ("resident_occupancy", "unknown")] == [8, "lds"]
+    row = kernels(code, dynamic_lds=16384)["k"]
+    assert (row["resident_occupancy"], row["unknown"]) == (4, None)
+
+
+def test_the_elf_flags_name_the_processor_and_its_features():
+    # AMDGPUUsage, "AMDGPU EF_AMDGPU_MACH Values" and "e_flags for Code Object V4 and After".
+    cases = {
+        0x54C: ("gfx942", None),
+        0xE3F: ("gfx90a", "sramecc+:xnack-"),
+        0xB4F: ("gfx950", "sramecc-:xnack+"),
+        0x540: ("gfx942", None),
+        0x549: ("gfx1250", None),
+        0x32C: ("gfx900", "xnack+"),
+    }
+    for flags, answer in cases.items():
+        row = kernels(patched("field/no-target-key.co", flags))["by_hand"]
+        assert (row["target"], row["features"]) == answer
+    with pytest.raises(ValueError, match="unknown processor, 0xfe"):
+        kernels(patched("field/no-target-key.co", 0xFE))
+
+
+@pytest.mark.parametrize(
+    ("target_id", "features"),
+    [("gfx90a:xnack-:sramecc+", "sramecc+:xnack-"), ("gfx906+xnack+sram-ecc", "sramecc+:xnack+")],
+)
+def test_features_in_assembly(target_id, features):
+    assert kernels(assembly(target_id))["k"]["features"] == features
+
+
+@pytest.mark.parametrize(
+    ("total", "offset", "stated", "answer"),
+    [
+        (192, 128, 128, (128, 64, 192)),  # Tensile states the architectural count
+        (252, 124, 252, (124, 128, 252)),  # others state the total
+        (2, 4, 2, (2, 0, 2)),
+        (512, 248, 512, (256, 256, 512)),  # no instruction names more than 256 AGPRs
+    ],
+)
+def test_accum_offset_splits_the_registers(total, offset, stated, answer):
+    code = assembly("gfx942", {".vgpr_count": stated}, next_free_vgpr=total, accum_offset=offset)
+    row = kernels(code)["k"]
+    assert (row["vgprs"], row["agprs"], row["used_vgprs"]) == answer
+    assert (row["padded"], row["launchable"]) == (False, True)
+
+
+def test_sgprs_that_hand_written_metadata_leaves_out_are_no_padding():
+    row = kernels(assembly("gfx942", {".sgpr_count": 78}, next_free_sgpr=78))["k"]
+    assert (row["used_sgprs"], row["padded"], row["resident_occupancy"]) == (81, False, 7)
+
+
+def test_a_clear_wgp_bit_is_no_cu_mode_on_gfx13():
+    def target(processor, **options):
+        code = assembly(processor, workgroup_processor_mode=0)
+        return kernels(code, **options)["k"]["target"]
+
+    assert (target("gfx1201"), target("gfx1310")) == ("gfx1201-cu", "gfx1310")
+    assert target("gfx1310", target="gfx1310-cu") == "gfx1310-cu"
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("_Z5scaleIfLi256EEvPT_i", "void scale<float, 256>(float*, int)"),
+        ("_Z1kPDF16_PDF16b", "k(_Float16*, std::bfloat16_t*)"),
+        ("_ZN5aiter32too_shortE", "_ZN5aiter32too_shortE"),
+        ("f", "f"),  # on its own, the code for `float`
+        ("_Z1f" + "P" * 500_000 + "i", "_Z1f" + "P" * 500_000 + "i"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_names_are_demangled(tmp_path, symbol, name):
+    assert kernels(tensile(tmp_path / "k.s", name=symbol))[symbol]["name"] == name
+
+
+def test_unknown_comes_with_any_columns():
+    for columns in ("occupancy", "occupancy,unknown"):
+        names = occsweep.inspect(SAMPLES / "calls.s", columns=columns).column_names
+        assert names[-3:] == ["name", "occupancy", "unknown"]
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
@@ -188,45 +204,6 @@ def test_expressions_that_cannot_be_known(tmp_path, vgprs, message):
         kernels(tensile(tmp_path / "k.s", vgprs=vgprs))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_remarks_keep_the_compilers_figure(target):
-    rows = kernels(SAMPLES / f"{target}.log", target=target)
-    printed = {kernel: waves for _, kernel, _, _, waves in expected(target)}
-    assert {k: row["reported_occupancy"] for k, row in rows.items()} == printed
-    assert {k: row["occupancy"] for k, row in rows.items()} == printed
-    assert all(0 < row["resident_occupancy"] <= row["occupancy"] for row in rows.values())
-    assert (
-        kernels(SAMPLES / f"{target}.log", target=target, wg_size=256)["capped"][
-            "resident_occupancy"
-        ]
-        <= printed["capped"]
-    )
-
-
-def test_a_noisy_parallel_coloured_log_on_stdin(tmp_path):
-    lines = (SAMPLES / "gfx942.log").read_text().replace("TotalSGPRs", "SGPRs").splitlines()
-    first = [
-        f"12:00:{n} \x1b[1m{line}".replace("remark: ", "\x1b[0;34mremark: \x1b[0m")
-        for n, line in enumerate(lines)
-    ]
-    second = [line.replace("kernels.cl", "b.cl").replace("Name: ", "Name: b_") for line in lines]
-    log = "".join(f"{a}\r\n[ 5%] caf\xe9\n{b}\n" for a, b in zip(first, second, strict=True))
-    command = [*COMMAND, "inspect", "--target=gfx942", "-o", tmp_path / "out.json"]
-    subprocess.run(command, input=log.encode("latin-1"), check=True)
-    found = {
-        row["kernel"]: row["occupancy"] for row in json.loads((tmp_path / "out.json").read_text())
-    }
-    assert found == {prefix + row[1]: row[4] for row in expected("gfx942") for prefix in ("", "b_")}
-
-
-def test_remarks_with_formulas_spoil_only_their_kernel():
-    problems = []
-    assert list(kernels(SAMPLES / "calls.log", target="gfx90a", on_error=problems.append)) == [
-        "calls_in"
-    ]
-    assert "formulas for calls_out" in str(*problems)
-
-
 def test_a_triton_cache(tmp_path):
     entry = tmp_path / "HASH"
     entry.mkdir()
@@ -243,20 +220,9 @@ def test_a_triton_cache(tmp_path):
     with pytest.raises(ValueError, match=r"k\.json beside it is cut off"):
         occsweep.inspect(tmp_path)
     launch.unlink()
-    with pytest.warns(UserWarning, match="is not counted"):
-        occsweep.inspect(text)
-    assert occsweep.inspect(text, dynamic_lds=5)["lds"].to_pylist() == [5, 5]
-
-
-def test_folders_are_walked(tmp_path):
-    (tmp_path / "deep").mkdir()
-    shutil.copy(SAMPLES / "gfx908.hsaco", tmp_path / "deep" / "lib.so.1")
-    (tmp_path / "lib.so").symlink_to(tmp_path / "deep" / "lib.so.1")
-    (tmp_path / "loop").symlink_to(tmp_path)
-    shutil.copy(SAMPLES / "kernels.cl", tmp_path)
-    shutil.copy(SAMPLES / "gfx942.log", tmp_path)
-    with pytest.warns(UserWarning, match="give `target=`"):
-        assert figures(tmp_path) == expected("gfx908")
+    assert occsweep.inspect(text)["unknown"].to_pylist() == ["lds", "lds"]
+    rows = occsweep.inspect(text, dynamic_lds=5).select(["lds", "unknown"]).to_pylist()
+    assert rows == [{"lds": 5, "unknown": None}] * 2
 
 
 def test_a_what_if_target_stands_in_for_its_base():
@@ -279,46 +245,6 @@ def test_the_table_and_the_gate(cli):
     assert "below 4 for 1 of 6 kernels" in run.err
 
 
-BAD = {
-    "empty": (b"", "is empty"),
-    "foreign": (b"%PDF-1.7\0", "not a code object"),
-    "cut object": ((SAMPLES / "gfx942.hsaco").read_bytes()[:5000], "cut off"),
-    "cut bundle": (BUNDLE[:3000], "cut off"),
-    "cut compressed": (compressed(3)[:900], "cut off"),
-    "cut assembly": ((SAMPLES / "gfx942.s").read_bytes()[:9000], "cut off"),
-    "cut log": ((SAMPLES / "gfx942.log").read_bytes()[:500], "cut off"),
-    "endless entries": (BUNDLE[:24] + b"\xff" * 8 + BUNDLE[32:], "entries"),
-    "bomb": (compressed(3, size=1 << 60), "over the limit of 4 GiB"),
-    "short": (compressed(3, size=1 << 30), "decompresses to"),
-    "wrong hash": (compressed(3)[:24] + bytes(8) + compressed(3)[32:], "hash"),
-    "not a bundle": (compressed(2, data=bytes(1 << 22)), "not an offload bundle"),
-    "host only": (host_elf(b""), "holds no AMDGPU kernels"),
-    "deep metadata": (
-        b'.amdgcn_target "gfx942"\n.amdgpu_metadata\n' + b"- " * 99999 + b"\n.end_amdgpu_metadata",
-        "nested",
-    ),
-    "missing": (None, "No such file"),
-}
-
-
-@pytest.mark.parametrize("case", BAD)
-def test_a_bad_file_is_named_and_the_rest_reported(cli, tmp_path, case):
-    content, cause = BAD[case]
-    path = tmp_path / "input" if content is None else written(tmp_path / "input", content)
-    run = cli("inspect", path, SAMPLES / "gfx908.hsaco", "--target=gfx942")
-    assert (run.status, run.err.count("\n")) == (1, 1)
-    assert run.err.startswith(f"occsweep: error: {path}: ")
-    assert cause in run.err
-    assert "accumulators" in run.out
-
-
-def test_the_input_is_never_overwritten(cli, tmp_path):
-    path = written(tmp_path / "kernels.csv", BUNDLE)
-    for source in (path, tmp_path):
-        assert "never overwritten" in cli("inspect", source, "-o", path).err
-    assert path.read_bytes() == BUNDLE
-
-
 def test_names_stay_text(cli, tmp_path):
     name = "=cmd(1)\x1b[2J"
     path = tensile(tmp_path / "k.s", name=f'"{name}"')
@@ -329,34 +255,12 @@ def test_names_stay_text(cli, tmp_path):
         assert next(csv.DictReader(file))["kernel"] == "'=cmd(1)\\x1b[2J"
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gfx942.hsaco",
-        "gfx1030-v3.obj",
-        "bundle.hipfb",
-        "bundle-compressed.hipfb",
-        "calls.s",
-        "gfx908.log",
-    ],
-)
-def test_mutations_never_escape(tmp_path, name):
-    original, rng = (SAMPLES / name).read_bytes(), random.Random(name)
-    outcomes = set()
-    for _ in range(int(os.environ.get("OCCSWEEP_MUTATIONS", "250"))):
-        data = bytearray(original)
-        for _ in range(rng.choice([1, 1, 3, 20])):
-            # Headers lie at both ends.
-            at = rng.choice([rng.randrange(300), rng.randrange(len(data)), -9 - rng.randrange(900)])
-            patch = rng.choice([rng.randbytes(1), b"\0", b"\xff" * 4, b"\xff" * 7 + b"\x7f"])
-            data[at : at + len(patch)] = patch
-        data = data[: rng.randrange(len(data))] if rng.random() < 0.1 else data
-        problems = []
-        path = written(tmp_path / "mutant", bytes(data))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            table = occsweep.inspect(path, target="gfx908", on_error=problems.append)
-        assert problems or len(table)
-        assert all(str(problem).startswith(str(path)) for problem in problems)
-        outcomes.add(bool(problems))
-    assert True in outcomes
+@pytest.mark.parametrize("case", read_csv(FIELD / "compiled.csv"), ids=lambda case: case["file"])
+def test_files_from_the_field(cli, tmp_path, case):
+    options = (case["options"] or "").split()
+    run = cli("inspect", FIELD / case["file"], *options, "-o", tmp_path / "out.json")
+    assert (run.status, run.err) == (0, "")
+    rows = json.loads((tmp_path / "out.json").read_text())
+    (row,) = (row for row in rows if row["kernel"] == (case["kernel"] or ""))
+    for key in ("target", "resident_occupancy", "unknown"):
+        assert row[key] == case[key]

@@ -2,35 +2,35 @@
 
 import argparse
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from occsweep import facts
 from occsweep.cli import common
 from occsweep.cli.show import emit, print_tables
-from occsweep.kernel.advice import next_step, next_workgroup, why_blocked
-from occsweep.kernel.columns import choose_columns
-from occsweep.reports.inspect import inspect
+from occsweep.reports.advice import Advice
+from occsweep.reports.builds import Build, read_build
+from occsweep.reports.inspect import advice_for, chosen_columns, figures, least_occupancy
 from occsweep.rows.files import check_output
 
-_FOOTNOTES = {
-    "bound": "1..N: the kernel states only a bound, and residency is for N threads; --wg-size"
-    " gives the real size.",
-    "unknown": "?: a log does not tell the size, and residency is for the most favourable one;"
-    " --wg-size gives the real size.",
-}
+_BATCH = 5_000
 
 
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files and folders; - or nothing for stdin")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
-    add("--target", metavar="T", help="the target of build logs, which do not name theirs")
+    add("--target", metavar="T", help="the GPU: for logs, generic code and bundles of several")
     add("--wg-size", type=int, metavar="N", help="the workgroup size of the real launch")
     add("--dynamic-lds", type=common.size, metavar="BYTES", help="LDS added at the launch")
-    add("--min-occupancy", type=int, metavar="N", help="fail if a resident occupancy is below N")
+    add(
+        "--min-occupancy",
+        type=int,
+        metavar="N",
+        help="fail unless each resident figure is N or more",
+    )
     common.add_columns(parser)
     common.add_release(parser)
     common.add_what_if(parser)
@@ -41,78 +41,96 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("give a PATH, or pipe a build log to stdin")
     if args.out:
         check_output(args.out, args.paths)
-    target, wanted = common.one_target(args), choose_columns(args.columns, ())
-    needed = [name for name in ("resident_occupancy", "blocked_by") if name not in wanted]
+    target, columns = common.one_target(args), chosen_columns(args.columns)
     problems: list[Exception] = []
-    table = inspect(
+    build = read_build(
         args.paths or ["-"],
-        target=target,
+        target=args.target if ":" in (args.target or "") else target,  # to keep its features
         wg_size=args.wg_size,
         dynamic_lds=args.dynamic_lds,
-        columns=[*wanted, *needed],
         llvm=args.llvm,
         on_error=problems.append,
     )
-    if args.out and len(table):
-        check_output(args.out, table["file"].unique().to_pylist())
-    if len(table) and (args.out or args.columns):
-        kept = table.drop_columns(needed)
-        emit(args.out, kept.schema, [kept])
-    elif len(table):
-        _print_worst_first(table, {target.name: target} if target else {})
-    for problem in problems:
+    if args.out:
+        check_output(args.out, build.files)
+    if len(build.table) and (args.out or args.columns):
+        table = figures(build, columns)
+        emit(args.out, table.schema, [table])
+    elif len(build.table):
+        _print_worst_first(build)
+    failures = list(_shortfalls(build, args.min_occupancy)) if args.min_occupancy else []
+    for problem in [*problems, *failures]:
         common.complain("error", problem)
-    low = table.filter(pc.field("resident_occupancy") < (args.min_occupancy or 0))
-    if len(low):
-        common.complain(
-            "error",
-            f"resident occupancy is below {args.min_occupancy} for {len(low)} of"
-            f" {common.counted(len(table), 'kernel')}, among them {low['kernel'][0].as_py()}",
+    return 1 if problems or failures else 0
+
+
+def _shortfalls(build: Build, least: int) -> Iterator[str]:
+    """An upper bound proves nothing, so a kernel passes only if its worst launch does."""
+    table = figures(build, ["resident_occupancy"])
+    below = table["resident_occupancy"].to_numpy() < least
+    unproven = ~below & (least_occupancy(build) < least)
+    kernels = common.counted(len(table), "kernel")
+    if len(low := table.filter(below)):
+        yield (
+            f"resident occupancy is below {least} for {len(low):,} of {kernels},"
+            f" among them {low['name'][0].as_py() or 'one with no name'}"
         )
-    return 1 if problems or len(low) else 0
+    if len(low := table.filter(unproven)):
+        doubts = "+".join(low["unknown"].unique().to_pylist())
+        flags = {"wg_size": "--wg-size", "lds": "--dynamic-lds"}
+        yield (
+            f"resident occupancy may be below {least} for {len(low):,} of {kernels},"
+            f" among them {low['name'][0].as_py() or 'one with no name'};"
+            f" give {' and '.join(flag for key, flag in flags.items() if key in doubts)}"
+        )
 
 
-def _print_worst_first(table: pa.Table, targets: dict[str, facts.Target]) -> None:
-    table = table.sort_by([("resident_occupancy", "ascending"), ("occupancy", "ascending")])
-    for name in table["target"].unique().to_pylist():
-        targets[name] = targets.get(name) or facts.target(name)
-    several = len(table["file"].unique()) > 1
+def _print_worst_first(build: Build) -> None:
+    table, advice = figures(build, ["resident_occupancy", "occupancy"]), advice_for(build)
+    order = pc.sort_indices(
+        table, [("resident_occupancy", "ascending"), ("occupancy", "ascending")]
+    )
+    is_shown = {
+        "unknown": table["unknown"].null_count < len(table),
+        "printed": pc.any(pc.not_equal(table["reported_occupancy"], table["occupancy"])).as_py(),
+        "padded from": pc.any(table["padded"]).as_py(),
+        "file": len(table["file"].unique()) > 1,
+    }
+    hidden = [name for name, shown in is_shown.items() if not shown]
 
-    def readable(batch: pa.RecordBatch) -> pa.Table:
-        rows = [_readable(row, targets[row["target"]], several) for row in batch.to_pylist()]
-        return pa.Table.from_pylist(rows)
+    def readable(rows: pa.Array) -> pa.Table:
+        pairs = zip(table.take(rows).to_pylist(), rows.to_pylist(), strict=True)
+        lines = [_readable(row, advice[index]) for row, index in pairs]
+        return pa.Table.from_pylist(lines).drop_columns(hidden)
 
-    print_tables(readable(table.slice(0, 1)).schema, map(readable, table.to_batches(10_000)))
-    sources = table["wg_size_source"].unique().to_pylist()
-    for source, footnote in _FOOTNOTES.items():
-        if source in sources:
-            print(f"wg_size {footnote}")
-    if pc.any(table["padded"]).as_py():
+    batches = (order.slice(start, _BATCH) for start in range(0, len(order), _BATCH))
+    print_tables(readable(order.slice(0, 1)).schema, map(readable, batches), bounds=["resident"])
+    if "bound" in table["wg_size_source"].unique().to_pylist():
         print(
-            "(padded): the kernel allocates more registers than it uses. The compiler does that"
-            " to enforce waves-per-eu, or to match the limit set by LDS or workgroup size."
+            "wg_size 1..N: the kernel states only a bound, and residency is for N threads if they"
+            " fit; --wg-size gives the real size."
         )
 
 
-def _readable(row: dict[str, Any], target: facts.Target, with_file: bool) -> dict[str, Any]:
-    limit, advice = row["limited_by"] or "reported", next_step(row) if row["limited_by"] else None
-    if row["blocked_by"]:
-        limit, advice = "cannot launch", why_blocked(target, row["blocked_by"])
-    elif row["resident_occupancy"] < row["occupancy"]:
-        limit, advice = "whole workgroups", next_workgroup(target, row)
-    elif row["occupancy"] >= target.max_waves:
-        limit = "hardware"
+def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
+    printed = row["reported_occupancy"]
+    if row["reported_llvm"]:
+        printed = f"{printed} (LLVM {row['reported_llvm']})"
+    used = f"{row['used_vgprs']} VGPRs, {row['used_sgprs']} SGPRs"
     spills = [row[key] for key in ("vgpr_spills", "sgpr_spills") if row[key] is not None]
     sizes = {"bound": f"1..{row['wg_size']}", "unknown": "?"}
     return {
         "resident": row["resident_occupancy"],
+        "unknown": row["unknown"],
         "occupancy": row["occupancy"],
-        "target": row["target"],
+        "printed": printed and str(printed),
+        "target": ":".join(filter(None, [row["target"], row["features"]])),
         "wg_size": sizes.get(row["wg_size_source"], str(row["wg_size"])),
         **{key: row[key] for key in ("vgprs", "agprs", "sgprs", "lds", "scratch")},
         "spills": sum(spills) if spills else None,
-        "limited by": limit + " (padded)" * bool(row["padded"]),
-        "to gain a wave": advice,
-        **({"file": row["file"]} if with_file else {}),
-        "kernel": row["kernel"],
+        "padded from": used if row["padded"] else None,
+        "limited by": advice.limited_by,
+        "to gain a wave": advice.text,
+        "file": row["file"],
+        "kernel": row["name"],
     }

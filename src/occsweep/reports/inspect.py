@@ -1,22 +1,26 @@
 """`inspect`: one row for each kernel in each code object."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from occsweep import facts
-from occsweep.facts import Target, TargetLike
-from occsweep.facts.releases import check_release
-from occsweep.kernel.columns import NONE, ColumnChoice, choose_columns
-from occsweep.kernel.values import check_value
-from occsweep.readers.compiled.kernels import KERNEL_INPUTS, SCHEMA, Reader, Source
-from occsweep.rows.inputs import Input, prepare
+from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
+from occsweep.kernel.columns import NONE, OUTPUTS, ColumnChoice, choose_columns
+from occsweep.kernel.single import occupancy
+from occsweep.readers.compiled.kernels import SCHEMA, Source
+from occsweep.reports.advice import Advice, Usage, advise, with_padding
+from occsweep.reports.builds import Build, Numbers, as_input, numbers, read_build
 from occsweep.rows.route import Kernels, plain_output_schema, results
-from occsweep.rows.targets import encode, resolve_targets
+from occsweep.rows.unknown import unknown_column
+
+# The outputs that describe a launch. The others are the compiler's.
+_OF_THE_LAUNCH = {
+    *("workgroups", "resident_occupancy", "resident_occupancy_max", "launchable", "blocked_by"),
+    *("best_wg_size", "spare_vgprs", "spare_lds"),
+}
 
 
 def inspect(
@@ -30,12 +34,16 @@ def inspect(
 ) -> pa.Table:
     """The kernels in code objects, bundles, libraries, assembly, build logs and Triton caches.
 
+    The last column, `unknown`, is null where a row's figures are exact. Otherwise they are upper
+    bounds, and it names the inputs that the file leaves open.
+
     Parameters
     ----------
     paths
         Files, folders to walk, "-" for stdin, or a file's content as bytes.
     target
-        The target of files that do not name theirs. A what-if target also stands in for its base.
+        The GPU. It is the target of logs and of generic code, and picks among a file's targets.
+        A what-if target also stands in for its base.
     wg_size, dynamic_lds
         The real launch: its threads per workgroup, and the LDS bytes that it adds.
     columns, llvm
@@ -50,67 +58,87 @@ def inspect(
     >>> kernels.select(["kernel", "resident_occupancy"]).to_pylist()[0]
     {'kernel': 'copy', 'resident_occupancy': 8}
     """
-    sources = [
-        source
-        for item in paths
-        for source in ([item] if isinstance(item, str | bytes | os.PathLike) else item)
-    ]
-    if not sources:
-        raise ValueError("no path given")
-    given = None if target is None else facts.target(target, llvm=llvm)
-    release = given.llvm if given else check_release(llvm)
-
-    @cache
-    def target_named(name: str) -> Target:
-        if given and name in (given.base, given.name):
-            return given
-        return facts.target(name, llvm=release)
-
-    reader = Reader(
-        target=given,
-        target_named=target_named,
-        wg_size=None if wg_size is None else check_value("wg_size", wg_size),
-        dynamic_lds=None if dynamic_lds is None else check_value("dynamic_lds", dynamic_lds),
+    chosen = chosen_columns(columns)
+    build = read_build(
+        *paths,
+        target=target,
+        wg_size=wg_size,
+        dynamic_lds=dynamic_lds,
+        llvm=llvm,
+        on_error=on_error,
     )
-    chosen = choose_columns(columns, ())
-    tables = [SCHEMA.empty_table()]
-    for source in sources:
-        problems: list[Exception] = []
-        tables += reader.tables(source, problems)
-        for problem in problems:
-            if on_error is None:
-                raise problem
-            on_error(problem)
-    found = pa.concat_tables(tables).combine_chunks()
-    kernels = Kernels(
-        resolve_targets(*encode(found["target"]), target_named),
-        {key: prepare(key, found[key]) for key in KERNEL_INPUTS},
-    )
-    outputs = _as_reported(kernels, found["reported_occupancy"], chosen)
-    return pa.Table.from_arrays([*found.columns, *outputs.columns], schema=schema_for(chosen))
+    return figures(build, chosen)
+
+
+def chosen_columns(columns: ColumnChoice) -> tuple[str, ...]:
+    """The outputs that `columns` asks for. It may name `unknown`, which is always there."""
+    if columns is None:
+        return choose_columns(None, ())
+    names = [n.strip() for n in columns.split(",")] if isinstance(columns, str) else list(columns)
+    others = [name for name in names if name != "unknown"]
+    return () if names and not others else choose_columns(others, ())
 
 
 def schema_for(columns: tuple[str, ...]) -> pa.Schema:
-    return pa.schema([*SCHEMA, *plain_output_schema(columns)])
+    return pa.schema([*SCHEMA, *plain_output_schema(columns), ("unknown", pa.string())])
 
 
-def _as_reported(kernels: Kernels, reported: pa.ChunkedArray, columns: Sequence[str]) -> pa.Table:
-    """The results, held down to what a log printed.
+def figures(build: Build, columns: Sequence[str]) -> pa.Table:
+    """The table that `inspect` returns."""
+    of_launch = results(build.launched, [name for name in OUTPUTS if name in _OF_THE_LAUNCH])
+    of_compiler = results(build.compiled, [name for name in columns if name not in _OF_THE_LAUNCH])
+    found = {name: build.table[name] for name in SCHEMA.names}
+    found |= {k: (of_launch if k in _OF_THE_LAUNCH else of_compiler)[k] for k in columns}
+    if "best_wg_size" in found:
+        found["best_wg_size"] = pc.if_else(build.forbidden, None, found["best_wg_size"])
+    resident = numbers(of_launch["resident_occupancy"])
+    found["unknown"] = unknown_column(build.launched, resident, build.doubts)
+    return pa.table(found).cast(schema_for(tuple(columns)))
 
-    Remarks hide what holds such a kernel down: padded registers, or its size. So take their
-    figure, pad as the compiler would for it, and give no hints from the unpadded counts.
-    """
-    printed = reported.fill_null(0).to_numpy()
-    is_lower = (printed > 0) & (printed < results(kernels, ["occupancy"])["occupancy"].to_numpy())
-    cap = Input(np.where(is_lower, printed, NONE).astype(np.int32), checked=True)
-    table = results(kernels.with_inputs({"waves_per_eu_max": cap}), columns, "relaxed")
-    table = table.cast(plain_output_schema(tuple(columns)))
-    for index, name in enumerate(columns):
-        if "next_" in name or name == "limited_by":
-            instead = None
-        elif name in ("occupancy", "occupancy_min", "resident_occupancy"):
-            instead = pc.min_element_wise(table[name], reported)
-        else:
-            continue
-        table = table.set_column(index, name, pc.if_else(is_lower, instead, table[name]))
-    return table
+
+def least_occupancy(build: Build) -> Numbers:
+    """The lowest resident occupancy of any launch that the files allow and that works."""
+    worst = build.doubts.worst.get("lds", build.launched)
+    least = _resident(worst).copy()
+    if (largest := build.doubts.largest_size) is not None and (largest != NONE).any():
+        rows = np.flatnonzero(largest != NONE)
+        for size in range(32, MAX_WG_SIZE + 1, 32):
+            sizes = as_input(np.minimum(size, largest[rows]))
+            waves = _resident(worst.take(rows).with_inputs({"wg_size": sizes}))
+            least[rows] = np.where(waves > 0, np.minimum(waves, least[rows]), least[rows])
+    return least
+
+
+def _resident(kernels: Kernels) -> Numbers:
+    return numbers(results(kernels, ["resident_occupancy"])[0])
+
+
+def advice_for(build: Build) -> list[Advice]:
+    """What limits each kernel, and what would gain it a wave."""
+    table, targets = build.table, build.launched.targets
+    capped = np.zeros(len(table), bool)
+    padded = np.flatnonzero(table["padded"].fill_null(False).to_numpy())
+    rows = table.drop_columns(["file", "kernel", "name"]).take(padded).to_pylist()
+    for index, row in zip(padded.tolist(), rows, strict=True):
+        target = targets.distinct[0 if targets.codes is None else targets.codes[index]]
+        capped[index] = _is_capped(target, row)
+    usage = Usage(numbers(table["used_vgprs"]), numbers(table["used_sgprs"]), capped)
+    found = advise(build.launched, usage)
+    for index in np.flatnonzero(build.forbidden).tolist():
+        least, most = (table[key][index].as_py() for key in ("min_wg_size", "max_wg_size"))
+        allowed = f"exactly {most}" if least == most else f"at most {most}"
+        found[index] = Advice("cannot launch", (), f"it was compiled for {allowed} threads")
+    return found
+
+
+def _is_capped(target: Target, row: Mapping[str, Any]) -> bool:
+    """Whether a kernel is padded further than the compiler pads for its LDS and sizes."""
+    size = row["max_wg_size"] or row["wg_size"]
+    limit = occupancy(target, wg_min=row["min_wg_size"], wg_size=size, lds=row["static_lds"])
+    # Where a log leaves the size open, assume the one that explains the most padding.
+    waves = limit.occupancy if size else limit.occupancy_min
+    if target.pads_only_on_request:
+        waves = target.max_waves
+    vgprs, sgprs = with_padding(target, row["used_vgprs"], row["used_sgprs"] or 0, waves)
+    real = occupancy(target, vgprs=row["vgprs"], agprs=row["agprs"]).occupancy_vgprs
+    return real < occupancy(target, vgprs=vgprs).occupancy_vgprs or (row["sgprs"] or 0) > sgprs

@@ -9,17 +9,14 @@ import yaml
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
+from occsweep.readers.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.readers.compiled.expressions import Symbols
-from occsweep.readers.compiled.record import (
-    Descriptor,
-    Found,
-    combine,
-    count,
-    kernel_entries,
-    target_in_mode,
-)
+from occsweep.readers.compiled.record import Descriptor, Found, combine, count, kernel_entries
 
-MARKER = re.compile(rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}\.(?:amdgcn_target|amdhsa_kernel)\s")
+MARKER = re.compile(
+    rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}"
+    rb"\.(?:amdgcn_target|amdhsa_kernel|amd_kernel_code_t)\s"
+)
 MAX_YAML_DEPTH = 32
 
 _COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
@@ -44,23 +41,29 @@ class _Unit:
     from_triton: bool = False
 
 
-def read_assembly(lines: Iterable[str], default_target: Target | None) -> Iterator[Found]:
+def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Found]:
+    gpu = choice.gpu
     for unit in _units(lines):
         entries: dict[str, Mapping[str, Any]] = {}
         for document in unit.documents:
             entries |= kernel_entries(document)
             unit.target = unit.target or document.get("amdhsa.target")
-        if unit.from_compiler and not unit.documents:
+        if unit.from_compiler and unit.target and not unit.documents:
             raise ValueError("cut off, or not for amdhsa: .amdgpu_metadata is missing")
         if missing := entries.keys() - unit.kernels.keys():
             raise ValueError(f"the metadata names {min(missing)}, which has no .amdhsa_kernel")
-        name = unit.target or (default_target and (default_target.base or default_target.name))
+        if not unit.kernels:
+            continue
+        name = unit.target or (gpu and (gpu.base or gpu.name))
+        if not isinstance(name, str):
+            raise ValueError("the assembly has no .amdgcn_target; give `target=`")
+        if unit.target and not choice.takes(name):
+            continue
         for kernel, directives in unit.kernels.items():
-            if not isinstance(name, str):
-                raise ValueError("the assembly has no .amdgcn_target; give `target=`")
             entry = entries.get(kernel, {})
-            found = combine(kernel, _descriptor(name, directives, entry, unit.symbols), entry)
-            yield replace(found, from_triton=unit.from_triton)
+            found = combine(kernel, _descriptor(name, directives, entry, unit.symbols, gpu), entry)
+            # All of Triton's LDS is dynamic.
+            yield replace(found, has_dynamic_lds=True) if unit.from_triton else found
 
 
 def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
@@ -98,6 +101,8 @@ def _units(lines: Iterable[str]) -> Iterator[_Unit]:
             if rest.strip('"') in unit.kernels:
                 raise ValueError(f"line {number}: the kernel {rest} is defined twice")
             unit.kernels[rest.strip('"')] = _directives(statements, rest)
+        elif word == ".amd_kernel_code_t":
+            raise ValueError(f"line {number}: code object version 2 is not supported, only 3 to 6")
         elif word == ".amdgpu_metadata":
             unit.documents.append(_metadata(numbered))
         elif assignment := _ASSIGNMENT.fullmatch(text):
@@ -155,7 +160,11 @@ def _extra_sgprs(target: Target, vcc: int, flat_scratch: int, xnack: int) -> int
 
 
 def _descriptor(
-    name: str, directives: Directives, entry: Mapping[str, Any], symbols: Symbols
+    name: str,
+    directives: Directives,
+    entry: Mapping[str, Any],
+    symbols: Symbols,
+    gpu: Target | None,
 ) -> Descriptor:
     def value(key: str, default: Any = None) -> Any:
         if key in directives:
@@ -166,7 +175,7 @@ def _descriptor(
 
     wave32 = value("wavefront_size32", entry.get(".wavefront_size") != "64")
     wgp_mode = value("workgroup_processor_mode", entry.get(".workgroup_processor_mode") != "0")
-    target = target_in_mode(name, bool(wave32), bool(wgp_mode))
+    target = target_in_mode(name, bool(wave32), bool(wgp_mode), gpu)
     symbols.functions["extrasgprs"] = lambda *uses: _extra_sgprs(target, *uses)
     symbols.functions["totalnumvgprs"] = lambda agprs, vgprs: kernel_for(target).total_vgprs(
         count(vgprs, "a VGPR count"), count(agprs, "an AGPR count")
@@ -178,4 +187,6 @@ def _descriptor(
         uses = value("reserve_vcc", 1), value("reserve_flat_scratch", 1), xnack
         sgprs = target.sgpr_fixed or value("next_free_sgpr") + _extra_sgprs(target, *uses)
     lds, scratch = value("group_segment_fixed_size", 0), value("private_segment_fixed_size", 0)
-    return Descriptor(target, value("next_free_vgpr"), sgprs, lds, scratch)
+    offset = value("accum_offset", 0) if target.agprs == "unified" else None
+    build = processor_in(name), features_in(name)
+    return Descriptor(target, *build, value("next_free_vgpr"), offset, sgprs, lds, scratch)

@@ -1,6 +1,7 @@
 """Files that hold other files: offload bundles (ClangOffloadBundler) and static libraries."""
 
 import hashlib
+import os
 import re
 import struct
 import tempfile
@@ -14,6 +15,7 @@ from occsweep.readers.compiled.window import Window
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED = b"CCOB"
 ARCHIVE = b"!<arch>\n"
+THIN_ARCHIVE = b"!<thin>\n"
 
 MAX_DECOMPRESSED = 4 << 30
 MAX_ENTRIES = 4096
@@ -23,31 +25,23 @@ _IN_MEMORY = 64 << 20  # a larger bundle is decompressed into a temporary file
 # After the magic, version and method: the total size (from version 2), the plain size, the hash.
 _HEADERS = {1: struct.Struct("<8xI8s"), 2: struct.Struct("<8xII8s"), 3: struct.Struct("<8xQQ8s")}
 _CODECS = {0: "gzip", 1: "zstd"}  # Arrow's gzip codec also reads zlib streams
-_PADDING_END = re.compile(rb"[^\0]")
 _BUNDLE_START = re.compile(rb"CCOB[\1-\3]\0[\0\1]\0|(?<=\0\0)" + PLAIN)
 
 Entry = tuple[str, Window]
 
 
-def bundle_entries(window: Window) -> Iterator[Entry]:
-    """The ID and content of each entry of each bundle. A linker joins many, with padding."""
-    offset = window.find(_PADDING_END)
-    while offset is not None:
-        rest = window.part(offset, window.size - offset, "a bundle")
-        if rest.at_most(0, len(COMPRESSED)) == COMPRESSED:
-            with _decompressed(rest) as (plain, size):
-                yield from _plain(plain)[0]
-        else:
-            entries, size = _plain(rest)
-            yield from entries
-        offset = window.find(_PADDING_END, offset + size)
+@contextmanager
+def bundle(window: Window) -> Iterator[tuple[list[Entry], int]]:
+    """The ID and content of each entry of the bundle at the start of `window`, and its size."""
+    if window.at_most(0, len(COMPRESSED)) == COMPRESSED:
+        with _decompressed(window) as (plain, size):
+            yield _plain(plain)[0], size
+    else:
+        yield _plain(window)
 
 
 def _plain(window: Window) -> tuple[list[Entry], int]:
-    """The entries of the bundle at the start of `window`, and its size."""
-    magic, count = struct.unpack("<24sQ", window.exactly(0, 32, "the bundle's header"))
-    if magic != PLAIN:
-        raise ValueError("corrupt: other data lies where an offload bundle should start")
+    (count,) = struct.unpack("<24xQ", window.exactly(0, 32, "the bundle's header"))
     if count > MAX_ENTRIES:
         raise ValueError(
             f"corrupt: the bundle claims {count:,} entries (the limit is {MAX_ENTRIES})"
@@ -107,12 +101,40 @@ def _pieces(packed: Window, codec: str, size: int) -> Iterator[bytes]:
         yield piece
 
 
-def archive_members(window: Window) -> Iterator[Window]:
-    """The members of a System V `ar` archive."""
+def _members(window: Window, thin: bool) -> Iterator[tuple[bytes, Window | None]]:
+    """The name field and content of each member of a System V `ar` archive."""
     offset = len(ARCHIVE)
     while offset < window.size:
-        size, end = struct.unpack("48x10s2s", window.exactly(offset, 60, "an archive header"))
+        header = window.exactly(offset, 60, "an archive header")
+        name, size, end = struct.unpack("16s32x10s2s", header)
         if end != b"`\n" or not size.strip().isdigit():
             raise ValueError(f"corrupt archive header at byte {offset:,}")
-        yield window.part(offset + 60, int(size), "an archive member")
-        offset += 60 + int(size) + int(size) % 2
+        offset += 60
+        # A thin archive holds only its tables of symbols and of names.
+        if thin and name.strip() not in (b"/", b"//", b"/SYM64/"):
+            yield name.strip(), None
+        else:
+            yield name.strip(), window.part(offset, int(size), "an archive member")
+            offset += int(size) + int(size) % 2
+
+
+def archive_members(window: Window) -> Iterator[Window]:
+    return (content for _, content in _members(window, thin=False) if content)
+
+
+def thin_members(window: Window, path: str | bytes) -> list[str] | None:
+    """The paths of the files that make up a thin archive; None for any other kind of file."""
+    if window.at_most(0, len(THIN_ARCHIVE)) != THIN_ARCHIVE:
+        return None
+    if isinstance(path, bytes) or not os.path.isfile(path):
+        raise ValueError("a thin archive only names its members, so give its path")
+    folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
+    names, paths = b"", []
+    for name, content in _members(window, thin=True):
+        if content and name == b"//":
+            names = content.read()
+        elif not content:
+            if long_name := re.match(rb"/(\d+)", name):
+                name = names[int(long_name[1]) : names.find(b"\n", int(long_name[1]))]
+            paths.append(os.path.join(folder, os.fsdecode(name.removesuffix(b"/"))))
+    return paths

@@ -10,14 +10,17 @@ from typing import Any
 import msgpack
 from elftools.elf.elffile import ELFFile
 
+from occsweep import facts
+from occsweep.facts import Target
+from occsweep.readers.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.readers.compiled.record import (
     SGPR_BLOCK,
     Descriptor,
     Found,
     combine,
     kernel_entries,
-    target_in_mode,
     vgpr_block,
+    without_arguments,
 )
 from occsweep.readers.compiled.window import Window
 
@@ -26,17 +29,16 @@ MAX_METADATA = 256 << 20
 
 _OSABI_AMDHSA = 64
 _NT_AMDGPU_METADATA = 32
-# LDS size, scratch size, compute_pgm_rsrc1 and kernel code properties.
-_DESCRIPTOR = struct.Struct("<II40xI4xH6x")
+# LDS size, scratch size, compute_pgm_rsrc3, compute_pgm_rsrc1 and kernel code properties.
+_DESCRIPTOR = struct.Struct("<II36xII4xH6x")
+_SYMBOL = struct.Struct("<I2xHQ8x")  # the name, section and value of an Elf64_Sym
 _TRITON = re.compile(rb"(?:^|\0)triton\0")
-
-# EF_AMDGPU_MACH from 0x20 on. Only version 3 needs it: later metadata names the target.
-_MACHINE_NAMES = (
-    "600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906 908 909 90c 1010 1011 1012"
-    " 1030 1031 1032 1033 602 705 805 1035 1034 90a 940 1100 1013 1150 1103 1036 1101 1102"
-    " 1200 1250 1151 941 942 - 1201"
-)
-_MACHINES = dict(enumerate(_MACHINE_NAMES.split(), 0x20))
+# Each feature's bits in e_flags, and the values of those bits that state a setting.
+_FEATURES_V3 = {0x200: {0x200: ":sramecc+"}, 0x100: {0x100: ":xnack+"}}
+_FEATURES = {
+    0xC00: {0x800: ":sramecc-", 0xC00: ":sramecc+"},
+    0x300: {0x200: ":xnack-", 0x300: ":xnack+"},
+}
 
 
 @contextmanager
@@ -54,12 +56,25 @@ class Elf:
         with _parsing("ELF header"):
             self._elf = ELFFile(window)
             count = self._elf.num_sections()
-        if not count or not self._elf["e_shentsize"]:
-            raise ValueError("the ELF file has no section headers")
-        window.part(self._elf["e_shoff"], count * self._elf["e_shentsize"], "the section table")
-        with _parsing("ELF section table"):
-            self._sections = list(self._elf.iter_sections())
         self.is_device = self._elf["e_machine"] == "EM_AMDGPU"
+        if self.is_device and not (count and self._elf["e_shentsize"]):
+            raise ValueError("the code object has no section headers")
+        table = window.part(
+            self._elf["e_shoff"], count * self._elf["e_shentsize"], "the section table"
+        )
+        with _parsing("ELF section table"):
+            self._sections = list(self._elf.iter_sections()) if table.size else []
+        self._table_end = self._elf["e_shoff"] + table.size
+
+    @property
+    def size(self) -> int:
+        """How far it reaches into the window, which may go on past it."""
+        stored = (section for section in self._sections if section["sh_type"] != "SHT_NOBITS")
+        ends = [section["sh_offset"] + section["sh_size"] for section in stored]
+        return max(self._table_end, *(end for end in ends if end <= self._window.size), 1)
+
+    def has(self, name: str, kind: str | None = None) -> bool:
+        return any(s.name == name and kind in (None, s["sh_type"]) for s in self._sections)
 
     def contents(self, name: str) -> list[Window]:
         return [self._content(section) for section in self._sections if section.name == name]
@@ -76,27 +91,43 @@ class Elf:
             raise ValueError("corrupt ELF section table: sections overlap")
         return sections
 
-    def kernels(self) -> list[Found]:
+    def kernels(self, choice: Choice) -> list[Found]:
         system, abi = self._window.exactly(7, 2, "the ELF header")
-        if system != _OSABI_AMDHSA:
+        flags = self._elf["e_flags"]
+        layout = _FEATURES if abi + 2 > 3 else _FEATURES_V3
+        features = "".join(settings.get(flags & bits, "") for bits, settings in layout.items())
+        processor = facts.processor_of_elf_machine(flags & 0xFF)
+        if processor and not choice.takes(processor + features):
+            return []
+        if system != _OSABI_AMDHSA or self._elf.elfclass != 64:
             raise ValueError("this AMDGPU code object is not for amdhsa, so has no descriptors")
         if not 3 <= abi + 2 <= 6:
             raise ValueError(f"code object version {abi + 2} is not supported, only 3 to 6")
-        name = f"gfx{_MACHINES.get(self._elf['e_flags'] & 0xFF, '-')}"
+
         entries: dict[str, Any] = {}
+        stated = None
         for metadata in self._metadata():
             entries |= kernel_entries(metadata)
-            name = metadata.get("amdhsa.target", name)
-        if not isinstance(name, str):
+            stated = metadata.get("amdhsa.target", stated)
+        if not isinstance(stated, str | None):
             raise ValueError("corrupt AMDGPU metadata: amdhsa.target is not text")
-        symbols = self._descriptor_symbols(len(entries)) if entries else {}
-        if missing := entries.keys() - symbols.keys():
+        if not (stated or processor):
+            raise ValueError(f"its ELF flags name an unknown processor, {flags & 0xFF:#x}")
+        target_id = processor_in(stated or processor or "") + features
+        if not processor and not choice.takes(target_id):
+            return []
+
+        descriptors = self._descriptors()
+        if missing := entries.keys() - descriptors.keys():
             raise ValueError(f"the metadata names {min(missing)}, which has no kernel descriptor")
-        found = [combine(k, self._descriptor(symbols[k], name), v) for k, v in entries.items()]
-        if len(found) == 1 and any(
-            s.find(_TRITON) is not None for s in self.contents(".debug_str")
-        ):
-            return [replace(found[0], from_triton=True)]
+        entries |= {name: {} for name in descriptors if name not in entries}
+        found = [
+            combine(name, _descriptor(descriptors[name], target_id, choice.gpu), entry)
+            for name, entry in entries.items()
+        ]
+        strings = self.contents(".debug_str") if len(found) == 1 else []
+        if any(section.find(_TRITON) is not None for section in strings):
+            return [replace(found[0], has_dynamic_lds=True)]  # as all of Triton's LDS is
         return found
 
     def _metadata(self) -> list[Any]:
@@ -106,41 +137,52 @@ class Elf:
                 raise ValueError(f"the metadata is over the limit of {MAX_METADATA >> 20} MiB")
             with _parsing("AMDGPU metadata"):
                 documents += [
-                    msgpack.unpackb(note["n_descdata"], object_hook=_without_arguments)
+                    # Tensile's tuning notes have integer keys. Arguments are most of the bulk.
+                    msgpack.unpackb(
+                        note["n_descdata"], strict_map_key=False, object_hook=without_arguments
+                    )
                     for note in section.iter_notes()
                     if note["n_name"] == "AMDGPU" and note["n_type"] == _NT_AMDGPU_METADATA
                 ]
-        if not documents:
-            raise ValueError("the code object has no AMDGPU metadata note")
         return documents
 
-    def _descriptor_symbols(self, wanted: int) -> dict[str, Any]:
-        symbols: dict[str, Any] = {}
-        # .dynsym is the shorter table, and where it exists it usually has them all.
-        for table in [*self._of_type("SHT_DYNSYM"), *self._of_type("SHT_SYMTAB")]:
-            with _parsing("ELF symbol table"):
-                symbols |= {s.name[:-3]: s for s in table.iter_symbols() if s.name.endswith(".kd")}
-            if len(symbols) >= wanted:
-                break
-        return symbols
+    def _descriptors(self) -> dict[str, bytes]:
+        """Each kernel's descriptor, by its symbol without `.kd`."""
+        descriptors = {}
+        for table in self._of_type("SHT_DYNSYM", "SHT_SYMTAB"):
+            # Unpacked here, because pyelftools takes far longer over each symbol.
+            names = self._content(self._section(table["sh_link"], "a symbol table's names")).read()
+            symbols = self._content(table).read()
+            whole = symbols[: len(symbols) - len(symbols) % _SYMBOL.size]
+            for start, index, value in _SYMBOL.iter_unpack(whole):
+                end = names.find(b"\0", start)
+                if index == 0 or not names.endswith(b".kd", start, end):
+                    continue
+                name = names[start : end - 3].decode(errors="replace")
+                if name not in descriptors:
+                    section = self._section(index, name)
+                    # In an unlinked object a symbol's value is already relative to its section.
+                    base = 0 if self._elf["e_type"] == "ET_REL" else section["sh_addr"]
+                    content = self._content(section)
+                    descriptors[name] = content.exactly(value - base, _DESCRIPTOR.size, name)
+        return descriptors
 
-    def _descriptor(self, symbol: Any, target_name: str) -> Descriptor:
-        if symbol["st_shndx"] not in range(len(self._sections)):
-            raise ValueError(f"the symbol {symbol.name} lies in no section")
-        section = self._sections[symbol["st_shndx"]]
-        # In an unlinked object a symbol's value is already relative to its section.
-        base = 0 if self._elf["e_type"] == "ET_REL" else section["sh_addr"]
-        data = self._content(section).exactly(
-            symbol["st_value"] - base, _DESCRIPTOR.size, symbol.name
-        )
-        lds, scratch, rsrc1, properties = _DESCRIPTOR.unpack(data)
-        target = target_in_mode(target_name, bool(properties >> 10 & 1), bool(rsrc1 >> 29 & 1))
-        vgprs = ((rsrc1 & 0x3F) + 1) * vgpr_block(target)
-        sgprs = ((rsrc1 >> 6 & 0xF) + 1) * SGPR_BLOCK if target.sgpr_file else None
-        return Descriptor(target, vgprs, sgprs, lds, scratch)
+    def _section(self, index: int, what: str) -> Any:
+        if index >= len(self._sections):
+            raise ValueError(f"corrupt: no section holds {what}")
+        return self._sections[index]
 
 
-def _without_arguments(mapping: dict[str, Any]) -> dict[str, Any]:
-    # They are most of the metadata, and of no use here.
-    mapping.pop(".args", None)
-    return mapping
+def _descriptor(data: bytes, target_id: str, gpu: Target | None) -> Descriptor:
+    lds, scratch, rsrc3, rsrc1, properties = _DESCRIPTOR.unpack(data)
+    target = target_in_mode(target_id, bool(properties >> 10 & 1), bool(rsrc1 >> 29 & 1), gpu)
+    return Descriptor(
+        target=target,
+        built_for=processor_in(target_id),
+        features=features_in(target_id),
+        vgprs=((rsrc1 & 0x3F) + 1) * vgpr_block(target),
+        accum_offset=((rsrc3 & 0x3F) + 1) * 4 if target.agprs == "unified" else None,
+        sgprs=((rsrc1 >> 6 & 0xF) + 1) * SGPR_BLOCK if target.sgpr_file else None,
+        lds=lds,
+        scratch=scratch,
+    )

@@ -1,66 +1,92 @@
 """From files, folders and bytes to tables of the kernels in them."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from occsweep.facts import Target
-from occsweep.readers.compiled import files, triton_cache
-from occsweep.readers.compiled.record import Foreign, Found
+from occsweep.readers.compiled import containers, files, triton_cache
+from occsweep.readers.compiled.record import Foreign, Found, Report, count
+from occsweep.readers.compiled.walk import Seen, walk
+from occsweep.readers.compiled.window import Window
+from occsweep.readers.symbols import demangle
 from occsweep.rows.files import PathLike
 from occsweep.text import describe, printable
 
 Source = PathLike | bytes
+Row = dict[str, Any]
 KERNEL_INPUTS = ("wg_size", "wg_min", "vgprs", "agprs", "sgprs", "lds")
+# What users see of each kernel.
 SCHEMA = pa.schema({
     **dict.fromkeys(("file", "kernel", "target"), pa.string()),
     **dict.fromkeys(KERNEL_INPUTS, pa.int32()),
     "wg_size_source": pa.string(),
     "padded": pa.bool_(),
     **dict.fromkeys(("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy"), pa.int32()),
+    **dict.fromkeys(("reported_llvm", "used_vgprs", "used_sgprs", "max_wg_size"), pa.int32()),
+    **dict.fromkeys(("features", "name"), pa.string()),
 })  # fmt: skip
+# And what else the reports need. `Found` describes each.
+FULL_SCHEMA = pa.schema([
+    *SCHEMA,
+    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size", "static_lds")),
+    *((name, pa.bool_()) for name in ("has_dynamic_lds", "before_llvm_20")),
+])  # fmt: skip
+_AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
+# A file with one of these in its name is GPU code, so it is an error if none is found.
+_GPU_SUFFIXES = {".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2"}
+_COMPRESSED_SUFFIXES = {".gz", ".zst", ".xz", ".bz2"}
 
 
 @dataclass(frozen=True)
 class Reader:
-    target: Target | None  # for files that do not name theirs
+    target: Target | None  # for files that do not name theirs, or that name several
+    features: str | None
     target_named: Callable[[str], Target]
     wg_size: int | None
     dynamic_lds: int | None
+    # Gets each kernel of a log, and adds what its printed occupancy tells.
+    from_log: Callable[[Found], Found]
+    inputs: list[str] = field(default_factory=list)  # fills with the paths that were read
 
     def tables(self, source: Source, problems: list[Exception]) -> Iterator[pa.Table]:
         rows = self._rows(source if isinstance(source, bytes) else os.fspath(source), problems)
-        while batch := list(islice(rows, 10_000)):
-            yield pa.Table.from_pylist(batch, SCHEMA)
+        while batch := list(islice(rows, 5_000)):
+            yield pa.Table.from_pylist(batch, FULL_SCHEMA)
 
-    def _rows(self, source: str | bytes, problems: list[Exception]) -> Iterator[dict[str, Any]]:
-        paths: Iterator[str | bytes] = iter([source])
-        walking = False
-        if isinstance(source, str) and source != files.STDIN:
-            walking = os.path.isdir(source)
-            if walking:
-                paths = files.walk(source, problems.append)
-            elif source.endswith(".json"):
-                paths = iter([str(triton_cache.code_for(Path(source)))])
+    def _rows(self, source: str | bytes, problems: list[Exception]) -> Iterator[Row]:
+        if isinstance(source, str) and source != files.STDIN and os.path.isdir(source):
+            paths = walk(source, problems.append)
+            code = (path for path in paths if triton_cache.code_for(Path(path)) == Path(path))
+            rows = self._among(code, Seen(), problems)
+        elif isinstance(source, str) and source.endswith(".json"):
+            rows = self._file(str(triton_cache.code_for(Path(source))), None, problems)
+        else:
+            rows = self._file(source, None, problems)
         empty = True
-        for path in paths:
-            for row in self._file(path, walking, problems):
-                empty = False
-                yield row
+        for row in rows:
+            empty = False
+            yield row
         if empty and not problems:
             problems.append(ValueError(printable(f"{_shown(source)}: holds no AMDGPU kernels")))
 
+    def _among(self, paths: Iterable[str], seen: Seen, problems: list[Exception]) -> Iterator[Row]:
+        """The files of a folder or a thin archive, of which many may hold no GPU code."""
+        for path in paths:
+            if not os.path.isfile(path):
+                problems.append(FileNotFoundError(2, "a thin archive's member is missing", path))
+            elif seen.is_new(path):
+                yield from self._file(path, seen, problems)
+
     def _file(
-        self, path: str | bytes, walking: bool, problems: list[Exception]
-    ) -> Iterator[dict[str, Any]]:
-        shown = _shown(path)
+        self, path: str | bytes, seen: Seen | None, problems: list[Exception]
+    ) -> Iterator[Row]:
+        """`seen` is None for a file that the user named."""
         said = set()
 
         def report(error: Exception) -> None:
@@ -68,48 +94,59 @@ class Reader:
             if message not in said:
                 said.add(message)
                 named = isinstance(error, OSError) and error.filename
-                problems.append(error if named else ValueError(printable(f"{shown}: {message}")))
-
-        @cache
-        def launch() -> triton_cache.Launch | None:
-            return None if isinstance(path, bytes) else triton_cache.launch_of(Path(path))
+                in_file = ValueError(printable(f"{_shown(path)}: {message}"))
+                problems.append(error if named else in_file)
 
         try:
-            for found in files.read_file(path, self.target, report):
-                try:
-                    found = self._launched(found, launch(), shown)
-                    row = {name: getattr(found, name) for name in SCHEMA.names[1:]}
-                    yield row | {"file": shown, "target": self.target_named(found.target).name}
-                except ValueError as error:
-                    report(error)
-        except (Foreign, files.NeedsTarget) as error:
-            if not walking or shown.endswith((".hsaco", ".hipfb")):
-                report(error)
-            elif isinstance(error, files.NeedsTarget):
-                warnings.warn(printable(f"skipped {shown}: {error}"), stacklevel=1)
+            with files.opened(path) as file:
+                members = containers.thin_members(Window(file), path)
+                if members is None:
+                    yield from self._kernels(file, path, report)
+            yield from self._among(members or [], seen or Seen(), problems)
+        except Foreign as error:
+            if seen and not _is_named_as_gpu_code(_shown(path)):
+                return
+            report(error)
         except (ValueError, OSError) as error:
             report(error)
+        if isinstance(path, str):
+            self.inputs.append("/dev/stdin" if path == files.STDIN else path)
+            self.inputs.extend(triton_cache.records_of(Path(path)))
 
-    def _launched(self, found: Found, launch: triton_cache.Launch | None, file: str) -> Found:
+    def _kernels(self, file: IO[bytes], path: str | bytes, report: Report) -> Iterator[Row]:
+        found = files.read_file(file, self.target, self.features, report)
+        if self.target:  # all at once, since one kernel can show that a log is for another target
+            found = [self.from_log(each) if each.reported_occupancy else each for each in found]
+        shown, launch = _shown(path), None
+        for index, each in enumerate(found):
+            if index == 0 and isinstance(path, str):
+                launch = triton_cache.launch_of(Path(path))
+            try:
+                yield {"file": shown} | self._row(each, launch)
+            except ValueError as error:
+                report(error)
+
+    def _row(self, found: Found, launch: triton_cache.Launch | None) -> Row:
+        row = {name: getattr(found, name) for name in _AS_FOUND}
+        row["target"] = self.target_named(found.target).name
+        row["name"] = demangle(found.kernel)
+        row["static_lds"] = found.lds
         size, extra = launch or (None, None)
         size = self.wg_size or size
         extra = extra if self.dynamic_lds is None else self.dynamic_lds
-        if extra is None and found.from_triton:
-            message = (
-                f"{file}: the LDS of {found.kernel} is not counted, so its occupancy may be lower:"
-                " keep Triton's .json beside the file, or give `dynamic_lds=`"
-            )
-            warnings.warn(printable(message), stacklevel=1)
-        if size is None:
-            return replace(found, lds=found.lds + extra) if extra else found
-        if found.wg_min and found.wg_size and not found.wg_min <= size <= found.wg_size:
-            allowed = (
-                f"{'at most' if found.wg_size_source == 'bound' else 'exactly'} {found.wg_size}"
-            )
-            message = f"{file}: {found.kernel} was compiled for {allowed} threads, not {size}"
-            warnings.warn(printable(message), stacklevel=1)
-        lds = found.lds + (extra or 0)
-        return replace(found, wg_min=size, wg_size=size, wg_size_source="launch", lds=lds)
+        if extra is not None:
+            row["lds"] = count(found.lds + extra, f"the LDS size of {found.kernel}")
+            row["has_dynamic_lds"] = False
+        if size:
+            return row | {"wg_min": size, "wg_size": size, "wg_size_source": "launch"}
+        return row | {"wg_min": found.min_wg_size, "wg_size": found.max_wg_size}
+
+
+def _is_named_as_gpu_code(name: str) -> bool:
+    path = Path(name.lower())
+    if path.suffix in _COMPRESSED_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix in _GPU_SUFFIXES
 
 
 def _shown(source: str | bytes) -> str:

@@ -1,57 +1,83 @@
 """One kernel as a reader finds it, and how its descriptor and metadata combine."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
-from occsweep import facts
-from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target
 
 SGPR_BLOCK = 8  # the unit of the descriptor's SGPR field
+# The kinds of argument by which a kernel asks for LDS at its launch.
+_DYNAMIC_LDS = ("hidden_dynamic_lds_size", "dynamic_shared_pointer")
+
+Report = Callable[[Exception], object]
 
 
 class Foreign(ValueError):
     """A file that is no compiler output. In a folder, that is no error."""
 
 
+class WrongTarget(ValueError):
+    """A log that no compiler writes for the given target, so none of it can be trusted."""
+
+    def __init__(self, target: Target, reason: str) -> None:
+        super().__init__(
+            f"the log cannot be for {target}: {reason};"
+            " check `target=`, and that the build is for one target"
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Found:
     kernel: str
     target: str
-    vgprs: int
+    built_for: str  # the processor that the file names, which may be a generic one
+    vgprs: int  # these three are what the GPU allocates
     agprs: int
     sgprs: int | None
+    used_vgprs: int  # a total
+    used_sgprs: int | None
     lds: int
     scratch: int | None
     vgpr_spills: int | None
     sgpr_spills: int | None
-    wg_min: int | None = None
-    wg_size: int | None = None
-    wg_size_source: str = "unknown"  # or "required", "bound" or "launch"
-    padded: bool | None = None  # whether the descriptor allocates more than the code uses
+    features: str | None = None
+    min_wg_size: int | None = None  # the sizes that it was compiled for
+    max_wg_size: int | None = None
+    wg_size_source: str = "unknown"  # or "required" or "bound"
+    padded: bool | None = None  # whether it allocates more than it uses; None until that is known
+    has_dynamic_lds: bool = False  # whether its launch adds LDS, of a size that is not known
+    # From logs.
     reported_occupancy: int | None = None
-    from_triton: bool = False  # and so with LDS that the file does not tell
+    reported_llvm: int | None = None  # a release that prints this, if the chosen one cannot
+    reported_wg_size: int | None = None  # a size that gives this, if an open size does not
+    before_llvm_20: bool = False
+
+    def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Found":
+        """The kernel of a log, with at least this total of VGPRs and these SGPRs allocated."""
+        used_sgprs = self.used_sgprs or 0
+        if not target.sgpr_file:
+            sgprs = 0
+        padded = vgprs > max(self.used_vgprs, 1) or sgprs > max(used_sgprs, 1)
+        found = replace(self, padded=padded, sgprs=max(sgprs, used_sgprs) if padded else used_sgprs)
+        if vgprs <= max(self.used_vgprs, 1):
+            return found
+        vgprs, agprs = _split(target, vgprs, self.agprs)
+        return replace(found, vgprs=vgprs, agprs=agprs)
 
 
 class Descriptor(NamedTuple):
     """What the GPU allocates for a kernel (AMDGPUUsage, "Kernel Descriptor")."""
 
     target: Target
+    built_for: str
+    features: str | None
     vgprs: int  # the total
+    accum_offset: int | None  # where the AGPRs start, in a file that they share with the VGPRs
     sgprs: int | None  # with extras; None where the field is reserved
     lds: int
     scratch: int
-
-
-@lru_cache(maxsize=256)
-def target_in_mode(name: str, wave32: bool, wgp_mode: bool) -> Target:
-    """The descriptor's mode bits mean something only where the processor has those modes."""
-    base = facts.target(name.split("+")[0] if ":" not in name else name)  # v3 has gfx900+xnack
-    if not facts.has_wgp_mode(base):
-        return base
-    return facts.target(base, wave_size=32 if wave32 else 64, cu_mode=not wgp_mode)
 
 
 def vgpr_block(target: Target) -> int:
@@ -75,6 +101,17 @@ def count(value: Any, what: str) -> int:
     return number
 
 
+def without_arguments(entry: dict[Any, Any]) -> dict[Any, Any]:
+    """Any mapping of the metadata, but for a kernel's arguments that do not bear on occupancy."""
+    if isinstance(arguments := entry.get(".args"), list):
+        entry[".args"] = [
+            each
+            for each in arguments
+            if isinstance(each, dict) and each.get(".value_kind") in _DYNAMIC_LDS
+        ]
+    return entry
+
+
 def kernel_entries(metadata: Any) -> dict[str, Mapping[str, Any]]:
     """Each kernel's metadata, by the name of its descriptor's symbol without `.kd`."""
     entries = metadata.get("amdhsa.kernels") if isinstance(metadata, dict) else None
@@ -82,7 +119,7 @@ def kernel_entries(metadata: Any) -> dict[str, Mapping[str, Any]]:
         raise ValueError("the AMDGPU metadata has no list of kernels")
     if not all(isinstance(e, dict) and isinstance(e.get(".symbol"), str) for e in entries):
         raise ValueError("a kernel in the AMDGPU metadata has no .symbol")
-    return {entry[".symbol"].removesuffix(".kd"): entry for entry in entries}
+    return {entry[".symbol"].removesuffix(".kd"): without_arguments(entry) for entry in entries}
 
 
 def _block_of(amount: int, block: int) -> range:
@@ -93,6 +130,16 @@ def _block_of(amount: int, block: int) -> range:
 
 def _within(counts: range, stated: int) -> int:
     return min(max(stated, counts[0]), counts[-1])
+
+
+def _split(target: Target, total: int, agprs: int) -> tuple[int, int]:
+    """A total as VGPRs and AGPRs that allocate as much as it does."""
+    agprs = min(agprs, total)
+    if not agprs or target.agprs != "unified":
+        return total, agprs
+    room = _block_of(total, vgpr_block(target))[-1] - agprs
+    vgprs = min(total - agprs, room // 4 * 4, MAX_REGISTER_CLASS)  # the AGPRs start at a 4
+    return vgprs, max(agprs, total - MAX_REGISTER_CLASS)
 
 
 def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Found:
@@ -107,33 +154,45 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
     target = descriptor.target
     block = _block_of(descriptor.vgprs, vgpr_block(target))
     used = stated(".vgpr_count", descriptor.vgprs)
+    agprs = stated(".agpr_count")
+    if agprs is None and (offset := descriptor.accum_offset):
+        if max(used, offset) < block[0]:  # the metadata counts only the architectural VGPRs
+            used = descriptor.vgprs
+        agprs = min(max(min(used, block[-1]) - offset, 0), MAX_REGISTER_CLASS)
     total = _within(block, used)
-    vgprs, agprs = total, min(stated(".agpr_count", 0), total)
-    if agprs and target.agprs == "unified":  # the total includes the AGPRs, which start at a 4
-        vgprs = min(total - agprs, (block[-1] - agprs) // 4 * 4, MAX_REGISTER_CLASS)
-        agprs = max(agprs, total - MAX_REGISTER_CLASS)
+    vgprs, agprs = _split(target, total, agprs or 0)
 
     sgprs = used_sgprs = stated(".sgpr_count", descriptor.sgprs)
     if descriptor.sgprs is not None:
         sgprs = _within(_block_of(descriptor.sgprs, SGPR_BLOCK), sgprs)
+        # Metadata that is written by hand leaves out VCC and the other extras, which is no padding.
+        if ".uses_dynamic_stack" not in entry and total <= used:
+            used_sgprs = sgprs
 
     sizes = entry.get(".reqd_workgroup_size", [0])
     if not isinstance(sizes, list) or len(sizes) > 3:
         raise ValueError(f".reqd_workgroup_size of {name} is not three counts")
     what = f".reqd_workgroup_size of {name}"
     required = count(prod(count(size, what) for size in sizes), what)
+    largest = required or stated(".max_flat_workgroup_size") or None
+    sgprs = sgprs and min(sgprs, target.max_sgprs)  # rounding must not stop a launch
     return Found(
         kernel=name,
         target=target.name,
+        built_for=descriptor.built_for,
+        features=descriptor.features,
         vgprs=vgprs,
         agprs=agprs,
-        sgprs=sgprs and min(sgprs, target.max_sgprs),  # rounding must not stop a launch
+        sgprs=sgprs,
+        used_vgprs=min(used, total),
+        used_sgprs=sgprs and min(used_sgprs, sgprs),
         lds=count(descriptor.lds, f"the LDS size of {name}"),
         scratch=count(descriptor.scratch, f"the scratch size of {name}"),
         vgpr_spills=stated(".vgpr_spill_count"),
         sgpr_spills=stated(".sgpr_spill_count"),
-        wg_min=required or 1,
-        wg_size=required or stated(".max_flat_workgroup_size") or MAX_WG_SIZE,
-        wg_size_source="required" if required else "bound",
+        min_wg_size=largest and (required or 1),
+        max_wg_size=largest,
+        wg_size_source="required" if required else "bound" if largest else "unknown",
         padded=total > used or (sgprs or 0) > (used_sgprs or 0),
+        has_dynamic_lds=bool(entry.get(".args")),
     )

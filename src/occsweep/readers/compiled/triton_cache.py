@@ -37,6 +37,15 @@ def launch_of(path: Path) -> Launch | None:
     return Launch(size, count(fields["shared"], f"shared in {record.name}"))
 
 
+def records_of(path: Path) -> list[str]:
+    """The JSON that is an input along with this file, if there is any."""
+    try:
+        is_input = launch_of(path) is not None
+    except (ValueError, OSError):
+        is_input = True
+    return [str(path.with_suffix(".json"))] if is_input else []
+
+
 def code_for(path: Path) -> Path:
     """The one file to read for a cache entry, given any of its three. Otherwise `path` itself."""
     if path.suffix in (*_CODE, ".json") and path.with_suffix(".json").is_file():

@@ -1,0 +1,156 @@
+"""What holds each kernel's residency down, and what change would gain it a wave."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occsweep.facts import Target
+from occsweep.kernel import kernel_for
+from occsweep.kernel.advice import why_blocked
+from occsweep.kernel.columns import NONE
+from occsweep.kernel.single import budget, occupancy
+from occsweep.rows.inputs import Input, checked
+from occsweep.rows.route import Kernels
+
+_INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
+_PHRASES = {
+    "wg_size": "workgroup size {}",
+    "vgprs": "VGPRs <= {}",
+    "sgprs": "SGPRs <= {}",
+    "lds": "LDS <= {}",
+    "waves_per_eu": "waves-per-eu maximum >= {}",
+}
+# New values, all needed at once, for any of the keys of _PHRASES. `vgprs` is a total.
+Change = Mapping[str, int]
+_budget = lru_cache(maxsize=4096)(budget)
+
+
+class Advice(NamedTuple):
+    # The keys of the first change, joined by +; or "hardware", "padding" or "cannot launch".
+    limited_by: str
+    changes: tuple[Change, ...]  # each raises `resident_occupancy` on its own
+    text: str | None  # the changes in words, or why it cannot launch
+
+
+class Usage(NamedTuple):
+    """What each kernel's code uses, where that may be less than it allocates."""
+
+    vgprs: NDArray[Any]  # a total
+    sgprs: NDArray[Any]
+    # Whether a waves-per-eu request pads it. Other padding follows the LDS and size, and gives way.
+    capped: NDArray[Any]
+
+
+class _Kernel(NamedTuple):
+    wg_size: int | None
+    vgprs: int  # a total
+    sgprs: int
+    lds: int
+
+
+def advise(kernels: Kernels, usage: Usage | None = None) -> list[Advice]:
+    """The advice for each row. Without `usage`, a kernel uses all that it allocates."""
+    codes, absent = kernels.targets.codes, Input(NONE, checked=True)
+    columns = [
+        0 if codes is None else codes,
+        *(checked(key, kernels.inputs.get(key, absent)) for key in _INPUTS),
+        *(usage or (NONE, NONE, 0)),
+    ]
+    rows = np.stack([np.broadcast_to(column, kernels.rows) for column in columns], axis=1)
+    distinct, index = np.unique(rows, axis=0, return_inverse=True)
+    found = [_advice(kernels.targets.distinct[code], *row) for code, *row in distinct.tolist()]
+    return [found[at] for at in index.ravel().tolist()]
+
+
+def with_padding(target: Target, vgprs: int, sgprs: int, waves: int) -> tuple[int, int]:
+    """The counts that the compiler allocates when it holds a kernel to this many waves."""
+    fewest_vgprs, _, fewest_sgprs, _ = kernel_for(target).register_limits(waves)
+    return max(vgprs, fewest_vgprs), target.sgpr_fixed or max(sgprs, fewest_sgprs)
+
+
+def _advice(
+    target: Target,
+    size: int,
+    vgprs: int,
+    agprs: int,
+    sgprs: int,
+    lds: int,
+    used_vgprs: int,
+    used_sgprs: int,
+    capped: int,
+) -> Advice:
+    wg_size = None if size == NONE else size
+    vgprs, agprs, sgprs, lds = (max(count, 0) for count in (vgprs, agprs, sgprs, lds))
+    now = occupancy(target, wg_size=wg_size, vgprs=vgprs, agprs=agprs, sgprs=sgprs, lds=lds)
+    if now.blocked_by:
+        return Advice("cannot launch", (), why_blocked(target, now.blocked_by))
+    if now.resident_occupancy >= target.hardware.max_waves:
+        return Advice("hardware", (), None)
+
+    allocated = _Kernel(wg_size, kernel_for(target).total_vgprs(vgprs, agprs), sgprs, lds)
+    used = allocated
+    if used_vgprs != NONE:
+        used = _Kernel(wg_size, used_vgprs, max(used_sgprs, 0), lds)
+    changes = _changes(target, used, allocated if capped else used, now.resident_occupancy)
+    if not changes:
+        return Advice("hardware" if used == allocated else "padding", (), None)
+    phrases = _PHRASES | {"vgprs": "VGPRs <= {} with AGPRs"} if agprs else _PHRASES
+    options = (" and ".join(phrases[k].format(v) for k, v in each.items()) for each in changes)
+    return Advice("+".join(changes[0]), changes, ", or ".join(options))
+
+
+def _changes(target: Target, used: _Kernel, held: _Kernel, resident: int) -> tuple[Change, ...]:
+    """One that keeps the workgroup size, and one of that alone; failing both, one that mixes them.
+
+    `held` has the counts that stay allocated unless the waves-per-eu request changes.
+    """
+
+    def gains(change: Change) -> bool:
+        return bool(change) and _resident_after(target, used, held, change) > resident
+
+    def at(size: int | None) -> Iterator[Change]:
+        resized = {"wg_size": size} if size and size != used.wg_size else {}
+        # The next level may be out of reach, as the padding for 9 waves on gfx9 leaves only 8.
+        for goal in (resident + 1, resident + 2):
+            cuts = _cuts(target, used, held, size, goal)
+            if cuts is not None and gains(resized | cuts):
+                yield resized | cuts
+                return
+
+    changes = list(at(used.wg_size))
+    if used.wg_size is None:
+        return tuple(changes)
+    best = occupancy(target, **held._asdict()).best_wg_size
+    if best and best != used.wg_size and gains({"wg_size": best}):
+        changes.append({"wg_size": best})
+    if changes:
+        return tuple(changes)
+    smaller = reversed(range(target.wave_size, used.wg_size, target.wave_size))
+    return tuple(sorted((change for size in smaller for change in at(size)), key=len)[:1])
+
+
+def _cuts(
+    target: Target, used: _Kernel, held: _Kernel, size: int | None, goal: int
+) -> dict[str, int] | None:
+    """What must come down for this many resident waves; None if this size cannot have them."""
+    most = _budget(target, goal, size)
+    if most is None:
+        return None
+    cuts = {key: limit for key, limit in vars(most).items() if getattr(used, key) > limit}
+    if held != used and (held.vgprs > most.vgprs or held.sgprs > most.sgprs):
+        cuts["waves_per_eu"] = occupancy(target, wg_size=size, **vars(most)).resident_occupancy
+    return cuts
+
+
+def _resident_after(target: Target, used: _Kernel, held: _Kernel, change: Change) -> int:
+    """The residency of the kernel when it is changed and compiled again."""
+    start = used if "waves_per_eu" in change else held
+    kernel = start._replace(**{key: change[key] for key in _Kernel._fields if key in change})
+    top = occupancy(target, wg_size=kernel.wg_size, lds=kernel.lds).occupancy
+    waves = min(top, change.get("waves_per_eu", top))
+    vgprs, sgprs = with_padding(target, kernel.vgprs, kernel.sgprs, waves)
+    rebuilt = kernel._replace(vgprs=vgprs, sgprs=sgprs)
+    return occupancy(target, **rebuilt._asdict()).resident_occupancy

@@ -39,7 +39,7 @@ def has_steps(name: str, given: Container[str]) -> bool:
 
 def steps_along(target: Target, name: str, values: Numbers) -> Steps:
     cuts = [bisect_right(values, step) for step in kernel_for(target).steps(name)]
-    bounds = np.unique([0, *cuts, len(values)])
+    bounds = np.array(sorted({0, *cuts, len(values)}))
     return Steps(axes.take(values, bounds[1:] - 1), np.diff(bounds))
 
 

@@ -30,7 +30,9 @@ def prepare(column: str, values: Any) -> Input:
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
         return Input(check_value(column, values), True)
     if isinstance(values, np.ndarray):
-        nulls = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
+        # Naming `np.ma` imports it, which takes as long as a million rows.
+        is_masked = type(values) is not np.ndarray and np.ma.isMaskedArray(values)
+        nulls = np.ma.getmaskarray(values) if is_masked else None
         return _from_numpy(column, np.asarray(values), nulls)
     if isinstance(values, Sequence):
         return _from_objects(column, values)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from occsweep.rows.files import INCOMPLETE, SUCCESS
 from occsweep.sweeps import format1
 from occsweep.sweeps.plan import Part, Plan
 from occsweep.sweeps.stamps import Stored
-from occsweep.sweeps.survey import INCOMPLETE, LOCK, SUCCESS, Contents, Place
+from occsweep.sweeps.survey import LOCK, Contents, Place
 
 
 @dataclass

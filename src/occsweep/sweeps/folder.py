@@ -11,20 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from filelock import FileLock, Timeout
 from pyarrow.fs import FileSystem, FileType, LocalFileSystem
 
+from occsweep.rows.files import INCOMPLETE, SUCCESS
 from occsweep.sweeps.claim import Claim, claim
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import Stored, examine
-from occsweep.sweeps.survey import (
-    GUARD,
-    INCOMPLETE,
-    LOCK,
-    STAGE,
-    STAGED,
-    SUCCESS,
-    Place,
-    listing,
-    survey,
-)
+from occsweep.sweeps.survey import GUARD, LOCK, STAGE, STAGED, Place, listing, survey
 from occsweep.threads import run_all
 
 _NOTICE = b"This sweep is unfinished. Run the same occsweep command again to finish it.\n"

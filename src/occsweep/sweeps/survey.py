@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
+from occsweep.rows.files import INCOMPLETE, SUCCESS
 from occsweep.sweeps import format1
 
-# These are empty, since Polars refuses a folder with any other file that is not Parquet.
-INCOMPLETE, SUCCESS, LOCK = "_INCOMPLETE", "_SUCCESS", "_occsweep.lock"
+# Like the two markers it is empty, since Polars refuses any other file that is not Parquet.
+LOCK = "_occsweep.lock"
 # Text under a name that every reader opens, so that each fails where it would see part of a sweep.
 GUARD = "UNFINISHED.parquet"
 STAGE = "_occsweep_staging"

@@ -1,5 +1,8 @@
 """`evaluate` and `occupancy` against their baselines."""
 
+import json
+import subprocess
+import sys
 import timeit
 from collections.abc import Callable
 
@@ -13,6 +16,23 @@ from oracle.backend import Llvm, Subtarget
 from timing import best_times, heading, rate
 
 ROWS = 4_000_000
+_FIRST_CALL = """
+import json, sys, time, numpy as np, occsweep
+def timed(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+rng, count, threads = np.random.default_rng(0), int(sys.argv[1]), int(sys.argv[2])
+tops = {"wg_size": 1024, "vgprs": 512, "sgprs": 102, "lds": 65536}
+rows = {key: rng.integers(1, top + 1, count, np.int32) for key, top in tops.items()}
+imports = timed(lambda: occsweep.evaluate)
+call = lambda: occsweep.evaluate("gfx942", **rows, threads=threads)
+first, warm = timed(call), min(timed(call) for _ in range(3))
+held = call()  # so that the pool must ask the system again
+import pyarrow as pa
+touch = timed(lambda: np.frombuffer(pa.allocate_buffer(held.nbytes), np.uint8)[::4096].fill(1))
+print(json.dumps([imports, first, warm, touch]))
+"""
 
 
 def _on_portable_path(job: Callable[[], object]) -> None:
@@ -97,6 +117,17 @@ def mixed() -> None:
     rate("  with the targets as plain strings", ROWS, times["strings"], times["baseline"])
 
 
+def first_call() -> None:
+    heading("The very first call in a new process: default columns, 4 M rows, median of 5")
+    for threads in (1, 2):
+        command = [sys.executable, "-c", _FIRST_CALL, str(ROWS), str(threads)]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(5)]
+        imports, first, warm, touch = np.median(runs, axis=0) * 1e3
+        print(f"  threads={threads}: {first:.0f} ms, {first / warm:.1f} times a warm call", end="")
+        print(f" ({warm:.0f} ms), after {imports:.0f} ms of imports")
+    print(f"  limit: one thread takes {touch:.0f} ms to get the result's memory from the system")
+
+
 def scalar() -> None:
     calls = {
         "numpy.minimum(3, 4)": "np.minimum(3, 4)",
@@ -117,4 +148,5 @@ def main() -> None:
     bulk(llvm, alone=False)
     bulk(llvm, alone=True)
     mixed()
+    first_call()
     scalar()

@@ -1,20 +1,22 @@
-"""Sweeps against the LLVM loop and pyarrow's defaults, and how they scale."""
+"""Sweeps against the LLVM loop and pyarrow's defaults, queries on them, and how they scale."""
 
 import json
+import operator
 import shutil
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from contextlib import suppress
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 import occsweep
-from occsweep.sweeps.plan import MAX_ROWS, Plan
-from occsweep.sweeps.writer import open_writer, row_groups
 from occsweep.threads import run_all
 from oracle.backend import Llvm, Subtarget
 from timing import best_times, heading, rate
@@ -25,90 +27,119 @@ AXES = {
     "sgprs": range(16, 97, 16),
     "lds": range(0, 65537, 256),
 }
+LARGE = AXES | {"wg_size": range(1, 1025), "vgprs": range(1, 513), "lds": range(0, 65537, 512)}
+# One size and one LDS value on each step. VGPRs have no steps of their own beside AGPRs.
+NO_REPEATS = {
+    "wg_size": range(64, 1025, 64),
+    "vgprs": range(1, 257),
+    "agprs": range(256),
+    "lds": [2048, 8192, 12288, 16384, 32768, 65536],
+}
 # ru_maxrss would start from this process's size, and VmHWM does not.
 _IN_A_NEW_PROCESS = """
 import json, sys, occsweep
-done = occsweep.sweep("gfx942", out=sys.argv[1], threads=2, progress=False, wg_size="32:1024:32",
-                      vgprs="1:512", sgprs=sys.argv[2], lds="0:64k:80")
+done = occsweep.sweep("gfx942", out=sys.argv[1], threads=2, progress=False, wg_size="1:1024",
+                      vgprs="1:512", **json.loads(sys.argv[2]))
 peak = [line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")]
 print(json.dumps([done.rows, done.seconds, int(peak[0]) * 1024]))
 """
 
 
-def speed(llvm: Subtarget, folder: Path) -> None:
+def new_folder(parent: Path) -> Path:
+    return Path(tempfile.mkdtemp(dir=parent))
+
+
+def baseline(llvm: Subtarget, folder: Path) -> float:
+    """Seconds for each row."""
     grids = np.meshgrid(*(np.array(axis, np.int32) for axis in AXES.values()), indexing="ij")
     inputs = {key: grid.ravel() for key, grid in zip(AXES, grids, strict=True)}
-    rows = len(inputs["lds"])
-    results = {}
+    rows, path = len(inputs["lds"]), folder / "baseline.parquet"
 
     def theirs() -> None:
         outputs = llvm.evaluate(inputs["wg_size"], *inputs.values())
-        pq.write_table(pa.table(inputs | outputs), folder / "baseline.parquet")
+        pq.write_table(pa.table(inputs | outputs), path)
 
-    def ours(target: str = "gfx942", threads: int = 2, **options: object) -> None:
-        out = folder / str(len(list(folder.iterdir())))
-        results[target] = occsweep.sweep(
-            target, out=out, threads=threads, progress=False, **options
+    seconds = best_times(3, theirs=theirs)["theirs"]
+    heading(f"The baseline for sweeps, on the {rows:,} rows of the first")
+    note = f"{path.stat().st_size / rows:.3f} B/row"
+    rate("the LLVM loop, then pyarrow's defaults", rows, seconds, note=note)
+    return seconds / rows
+
+
+def speed(title: str, pace: float, folder: Path, target: str, **axes: object) -> Path:
+    """Time one sweep against a baseline of `pace` seconds a row. Returns a folder that has it."""
+    sweep = partial(occsweep.sweep, target, progress=False, **axes)
+    done = sweep(out=new_folder(folder))
+    files = list(Path(done.out).glob("*/*.parquet"))
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+
+        def copy() -> None:
+            to = new_folder(Path(scratch))
+            run_all(lambda n: shutil.copyfile(files[n], to / str(n)), range(len(files)), 2)
+
+        times = best_times(
+            4,
+            two=lambda: sweep(out=new_folder(Path(scratch)), threads=2),
+            one=lambda: sweep(out=new_folder(Path(scratch)), threads=1),
+            copy=copy,
+            check=lambda: sweep(out=done.out, threads=2),
+            summary=lambda: sweep(summary=True),
         )
+    size = f"{done.bytes / 1e6:.1f} MB, {done.bytes / done.rows:.3f} B/row"
+    heading(f"{title}: {done.rows:,} rows, {size}")
+    for name, job in {
+        "sweep, two threads": "two",
+        "  on one thread": "one",
+        "limit: copying the finished files, two threads": "copy",
+        "a rerun, which checks every byte": "check",
+        "--summary": "summary",
+    }.items():
+        rate(name, done.rows, times[job], pace * done.rows, f"{times[job] * 1e3:.0f} ms")
+    return Path(done.out)
 
-    columns = tuple(occsweep.evaluate("gfx942").column_names)
-    plan = Plan([occsweep.target("gfx942")], AXES, columns, "llvm", 0, MAX_ROWS)
-    parts = [list(row_groups(part.recipe, part.start, part.stop)) for part in plan.parts()]
 
-    def encode(tables: list[pa.Table]) -> None:
-        with open_writer(pa.BufferOutputStream(), tables[0].schema) as writer:
-            for table in tables:
-                writer.write_table(table)
+def queries(out: Path) -> None:
+    point = {"wg_size": 256, "vgprs": 96, "sgprs": 48, "lds": 16384}
+    wanted = reduce(operator.and_, (pc.field(key) == value for key, value in point.items()))
+    dataset = ds.dataset(out)
+    groups = [group for file in dataset.get_fragments() for group in file.subset(wanted).row_groups]
+    share = sum(group.num_rows for group in groups) / dataset.count_rows()
+    heading(f"One value of each input in that sweep: statistics leave {share:.2%} of the rows")
+    where = " AND ".join(f"{key} = {value}" for key, value in point.items())
+    jobs = {"pyarrow": lambda: pq.read_table(out, filters=wanted)}
+    with suppress(ImportError):  # these two come with the `test` extra
+        import duckdb
+        import polars as pl
 
-    times = best_times(
-        7,
-        baseline=theirs,
-        two=partial(ours, **AXES),
-        one=partial(ours, threads=1, **AXES),
-        encoding=lambda: run_all(encode, parts, 2),
-        summary=lambda: occsweep.sweep("gfx942", summary=True, **AXES),
-    )
-    baseline, size = times["baseline"], (folder / "baseline.parquet").stat().st_size
-    heading(f"The gfx942 sweep of {rows:,} rows")
-    rate("the LLVM loop, then pyarrow's defaults", rows, baseline, note=f"{size / rows:.3f} B/row")
-    note = f"{results['gfx942'].bytes / rows:.3f} B/row; must reach 12x in 0.3 B/row, aim 20x"
-    rate("sweep, two threads", rows, times["two"], baseline, note)
-    rate("  on one thread", rows, times["one"], baseline)
-    rate("limit: pyarrow's encoding alone, two threads", rows, times["encoding"], baseline)
-    rate("--summary (against writing)", rows, times["summary"], times["two"])
-
-    times = best_times(3, every=partial(ours, "all"), summary=lambda: occsweep.sweep(summary=True))
-    done = results["all"]
-    shapes = len({target.shape for target in occsweep.targets()})
-    heading(
-        f"The standard sweep: {done.rows:,} rows, {times['every']:.2f} s, {done.bytes / 1e6:.1f} MB"
-    )
-    note = f"must reach 50x, aim 100x; {done.targets} targets reuse {shapes} shapes"
-    rate(
-        "sweep, two threads (against the baseline above)",
-        done.rows,
-        times["every"],
-        baseline / rows * done.rows,
-        note,
-    )
-    rate("--summary (against writing)", done.rows, times["summary"], times["every"])
+        jobs["DuckDB"] = lambda: duckdb.sql(f"FROM '{out}/*/*.parquet' WHERE {where}").fetchall()
+        jobs["Polars"] = lambda: pl.scan_parquet(out).filter(**point).collect()
+    times = best_times(3, **jobs)
+    print("  " + ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in times.items()))
 
 
 def scaling(folder: Path) -> None:
     heading("Scaling, each in a new process on two threads")
-    runs = []
-    for sgprs in ("16,96", "5:100:5"):
+    for kind, axes in (
+        ("with repeats", {"sgprs": "16:96:16", "lds": "0:64k:512"}),
+        ("with repeats", {"sgprs": "37:96", "lds": "0:64k:512"}),
+        ("with AGPRs", {"agprs": "0:255:4"}),
+        ("with AGPRs", {"agprs": "0:255:4", "waves_per_eu_min": "0:9"}),
+    ):
         out = folder / "scaling"
-        command = [sys.executable, "-c", _IN_A_NEW_PROCESS, str(out), sgprs]
+        command = [sys.executable, "-c", _IN_A_NEW_PROCESS, str(out), json.dumps(axes)]
         rows, seconds, peak = json.loads(subprocess.check_output(command))
         shutil.rmtree(out)
-        runs.append((seconds / rows, peak))
-        print(f"  {rows:>12,} rows in {seconds:5.2f} s, peak {peak / 1e6:.0f} MB (at most 600)")
-    pace, memory = (large / small for small, large in zip(*runs, strict=True))
-    print(f"  10x the rows: {memory:.2f}x the memory (at most 1.3), {pace:.2f}x the time per row")
+        print(f"  {rows:>13,} rows {kind:<12} in {seconds:5.2f} s, peak {peak / 1e6:.0f} MB")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        speed(Subtarget(Llvm(23), "gfx942"), Path(folder))
-        scaling(Path(folder))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        pace = baseline(Subtarget(Llvm(23), "gfx942"), folder)
+        speed("The gfx942 sweep", pace, folder, "gfx942", **AXES)
+        queries(speed("The large gfx942 sweep", pace, folder, "gfx942", **LARGE))
+        shapes = len({target.shape for target in occsweep.targets()})
+        title = f"The standard sweep, whose {len(occsweep.targets())} targets have {shapes} shapes"
+        speed(title, pace, folder, "all")
+        speed("A sweep in which no slab repeats", pace, folder, "gfx942", **NO_REPEATS)
+        scaling(folder)

@@ -202,8 +202,8 @@ def test_a_constant_is_what_pyarrow_would_write():
     field = pa.field("x", pa.int32(), nullable=False)
     for value in (0, 1, 300, 70_000, 2**31 - 1):
         (expected,) = chunks._as_dictionary(field, np.full(5000, value), 5000)
-        parts = chunks.dictionaries(field, [value])[0], chunks.zero_indices(field, 5000)
-        assert chunks.constant(field, value, *parts)[:3] == footer.movable(expected)[:3]
+        (dictionary,) = chunks.dictionaries(field, [value])
+        assert chunks.constant(field, value, 5000, dictionary)[:3] == footer.movable(expected)[:3]
 
 
 def test_every_page_has_a_checksum(tmp_path):

@@ -167,6 +167,16 @@ def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
     assert sorted(os.listdir(tmp_path / "home")) == ["x", "y"]
 
 
+@pytest.mark.parametrize("spelling", ["file://{}//out/", "{}/link", "{}/out/../out/."])
+def test_any_spelling_of_the_folder(tmp_path, spelling):
+    occsweep.sweep("gfx942", out=tmp_path / "out", **SMALL)
+    whole = parts_in(tmp_path / "out")
+    (tmp_path / "link").symlink_to("out")
+    occsweep.sweep("gfx942", out=spelling.format(tmp_path), overwrite=True, **SMALL)
+    assert parts_in(tmp_path / "out") == whole
+    assert_tidy(tmp_path / "out")
+
+
 def test_a_flipped_bit_anywhere_is_found(tmp_path):
     options = {"target": "gfx942", "vgprs": [8, 200], "columns": "limited_by", "out": tmp_path}
     occsweep.sweep(**options)

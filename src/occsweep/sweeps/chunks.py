@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ def dictionaries(field: pa.Field, values: Sequence[int]) -> list[Pages]:
     return _as_dictionary(field, values, 1)
 
 
-def zero_indices(field: pa.Field, rows: int) -> Pages:
+@lru_cache
+def _zero_indices(field: pa.Field, rows: int) -> Pages:
     """A chunk whose data page takes a dictionary's first value `rows` times."""
     return _as_dictionary(field, np.zeros(rows, np.int32), rows)[0]
 
@@ -83,8 +85,9 @@ def _as_dictionary(field: pa.Field, values: Any, group_rows: int) -> list[Pages]
     return _pages(table, group_rows, use_dictionary=True, write_statistics=False)
 
 
-def constant(field: pa.Field, value: int, dictionary: Pages, indices: Pages) -> Chunk:
+def constant(field: pa.Field, value: int, rows: int, dictionary: Pages) -> Chunk:
     """A chunk of one integer throughout, at no cost for each row."""
+    indices = _zero_indices(field.with_name("any"), rows)
     described = copy(indices.described)
     described.path_in_schema = [field.name]
     described.total_compressed_size = len(dictionary.dictionary) + len(indices.data)

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise, starmap
 from math import prod
 
 from occsweep.grids.grid import Dimension, Grid
@@ -22,7 +22,8 @@ MAX_PART_ROWS = 1 << 24
 # Costs, in the time that one row takes to compute and encode.
 _TO_LAY_OUT_A_SLAB = 2_500
 _TO_CALL_THE_ENCODER = 20_000
-_COLUMNS_IN_A_ROW = 20
+_PART_WORTH_A_THREAD = 800_000
+_COLUMNS_IN_A_ROW = 20  # so many plain columns cost as much as one row
 
 # For each axis that has steps: the positions in it at which a step starts, but for the first.
 StepStarts = Mapping[str, Sequence[int]]
@@ -34,6 +35,7 @@ class Layout:
     cut: int  # the index of the cut dimension
     block: int
     steps: StepStarts
+    fresh: int  # the columns that are computed for every slab, whatever its steps
 
     @cached_property
     def stride(self) -> int:
@@ -74,24 +76,38 @@ class Layout:
             near = {start // self.block + after for start in [0, *starts] for after in (0, 1)}
             patterns = len({self.pattern(min(b, self.blocks - 1)) for b in near | {self.blocks}})
         distinct = patterns * prod(_distinct(dimension, self.steps) for dimension in slow)
+        # A fresh column is computed too, and most have nulls, which are slow to encode.
+        other_cells = cut.length * self.stride + 4 * self.fresh * self.grid.rows
         return (
-            distinct * (self.block * self.stride + _TO_CALL_THE_ENCODER)
-            + cut.length * self.stride // _COLUMNS_IN_A_ROW
+            distinct * self.block * self.stride
+            + other_cells // _COLUMNS_IN_A_ROW
+            + (self.slabs if self.fresh else distinct) * _TO_CALL_THE_ENCODER
             + self.slabs * _TO_LAY_OUT_A_SLAB
         )
 
     @property
-    def parts(self) -> int:
-        # The count must not depend on the machine, or a sweep could not resume on another.
+    def parts(self) -> list[range]:
+        """The slabs of each part. They must not depend on the machine, or a sweep could not resume
+        on another."""
+        most = MAX_PART_ROWS // (self.block * self.stride)
         # Up to 64 parts are kept small, and their number even, to share well among threads.
-        small = min(1 << (self.cost >> 20).bit_length(), 64)
-        slabs_in_a_part = MAX_PART_ROWS // (self.block * self.stride)
-        return min(max(small, -(-self.slabs // slabs_in_a_part)), self.slabs)
+        small = min(1 << (self.cost // _PART_WORTH_A_THREAD).bit_length(), 64)
+        count = min(max(small, -(-self.slabs // most)), self.slabs)
+        # Where it can, each part has as many steps as another, and so as much to encode.
+        starts = [0, *self.steps.get(self.grid.dimensions[0].names[0], ())]
+        if self.cut and count <= len(starts):
+            each = self.slabs // self.grid.shape[0]
+            firsts = [starts[len(starts) * n // count] * each for n in range(count)]
+            parts = list(starmap(range, pairwise([*firsts, self.slabs])))
+            if max(map(len, parts)) <= most:
+                return parts
+        return [range(self.slabs * n // count, self.slabs * (n + 1) // count) for n in range(count)]
 
 
-def lay_out(grid: Grid, steps: StepStarts) -> Layout:
+def lay_out(grid: Grid, steps: StepStarts, fresh: int) -> Layout:
     """The cheapest layout. The most redundant of its slow dimensions is the slowest."""
-    return min(_candidates(grid, steps), key=lambda layout: layout.cost)
+    layouts = (Layout(*shape, steps, fresh) for shape in _candidates(grid, steps))
+    return min(layouts, key=lambda layout: layout.cost)
 
 
 def _distinct(dimension: Dimension, steps: StepStarts) -> int:
@@ -99,7 +115,9 @@ def _distinct(dimension: Dimension, steps: StepStarts) -> int:
     return dimension.length if starts is None else len(starts) + 1
 
 
-def _candidates(grid: Grid, steps: StepStarts) -> Iterator[Layout]:
+def _candidates(grid: Grid, steps: StepStarts) -> Iterator[tuple[Grid, int, int]]:
+    """Each way to order the grid, with a dimension to cut and the length of its blocks."""
+
     def slowest(dimensions: Sequence[Dimension]) -> Grid:
         # The fast axes keep the order that they came in, which compresses best.
         first = [name for each in dimensions for name in each.names]
@@ -116,11 +134,11 @@ def _candidates(grid: Grid, steps: StepStarts) -> Iterator[Layout]:
     for slow in choices:
         if len(slow) < len(ranked) and fits(grid.rows // prod(each.length for each in slow)):
             ordered = slowest(slow)
-            yield Layout(ordered, len(slow), ordered.shape[len(slow)], steps)
+            yield ordered, len(slow), ordered.shape[len(slow)]
     # Slabs that cut an axis. Powers of two tend to line up with its steps.
     for cut, dimension in enumerate(ranked):
         stride = prod(each.length for each in ranked[cut + 1 :])
         powers = [1 << power for power in range(1, (dimension.length - 1).bit_length())]
         if blocks := [block for block in powers if fits(block * stride)]:
             ordered = slowest(ranked[: cut + 1])
-            yield from (Layout(ordered, cut, block, steps) for block in blocks)
+            yield from ((ordered, cut, block) for block in blocks)

@@ -20,6 +20,7 @@ class Part(NamedTuple):
 
     recipe: Recipe
     number: int
+    parts: int  # how many each of its targets has
     slabs: range
     sweep: str  # the sweep's identity
     content: str  # a digest of which rows it has, in which order
@@ -32,7 +33,7 @@ class Part(NamedTuple):
 
     @property
     def stamp(self) -> str:
-        own = {"parts": self.recipe.layout.parts, "sweep": self.sweep, "content": self.content}
+        own = {"parts": self.parts, "sweep": self.sweep, "content": self.content}
         return json.dumps(self.recipe.described | {"occsweep_version": __version__} | own)
 
 
@@ -62,11 +63,11 @@ class Plan:
         for recipe, group in self.groups:
             layout, names = recipe.layout, [target.name for target in group]
             order = digest([self.identity, min(names), list(layout.grid.values)])
-            total, count = layout.slabs, layout.parts
-            for number in range(count):
-                slabs = range(total * number // count, total * (number + 1) // count)
+            parts = layout.parts
+            for number, slabs in enumerate(parts):
                 rows = layout.first_row(slabs.start), layout.first_row(slabs.stop)
-                yield Part(recipe, number, slabs, self.identity, digest([order, *rows]), names)
+                content = digest([order, *rows])
+                yield Part(recipe, number, len(parts), slabs, self.identity, content, names)
 
 
 def _check_size(rows: int, max_rows: int, qualifier: str) -> None:

@@ -16,7 +16,7 @@ from occsweep.facts.records import values_of
 from occsweep.grids import axes
 from occsweep.grids.grid import Grid
 from occsweep.grids.steps import steps_of
-from occsweep.kernel.columns import Policy
+from occsweep.kernel.columns import OUTPUTS, Policy
 from occsweep.rows.arrays import to_numpy
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, results
@@ -45,7 +45,7 @@ class Recipe:
     def layout(self) -> Layout:
         steps = steps_of(self.target, self.grid)
         starts = {name: np.cumsum(each.lengths[:-1]).tolist() for name, each in steps.items()}
-        return lay_out(self.grid, starts)
+        return lay_out(self.grid, starts, sum(not OUTPUTS[name].stepwise for name in self.columns))
 
     @cached_property
     def described(self) -> dict[str, Any]:

@@ -41,9 +41,13 @@ def progress_bar(total: int, done: int, wanted: bool) -> Iterator[Advance]:
 
 def batches(parts: Sequence[Part], threads: int) -> list[list[Part]]:
     """Neighbouring parts repeat each other most, so they go to the same thread."""
-    length = min(max(len(parts) // (2 * threads), 1), _MAX_BATCH)
-    runs = [list(run) for _, run in groupby(parts, lambda part: id(part.recipe))]
-    return [run[start : start + length] for run in runs for start in range(0, len(run), length)]
+    longest = min(-(-len(parts) // (2 * threads)), _MAX_BATCH)
+    found = []
+    for _, group in groupby(parts, lambda part: id(part.recipe)):
+        run = list(group)
+        count = -(-len(run) // longest)
+        found += [run[len(run) * n // count : len(run) * (n + 1) // count] for n in range(count)]
+    return found
 
 
 def on_threads(

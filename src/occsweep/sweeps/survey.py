@@ -54,7 +54,11 @@ def staged_path(stage: str, target: str, number: int) -> str:
 
 
 def listing(storage: FileSystem, path: str) -> list[FileInfo]:
-    return list(storage.get_file_info(FileSelector(path, allow_not_found=True)))
+    """The entries' paths start with `path` as it is spelled here, so they compare with ours."""
+    return [
+        FileInfo(f"{path}/{each.base_name}", each.type, size=each.size, mtime_ns=each.mtime_ns)
+        for each in storage.get_file_info(FileSelector(path, allow_not_found=True))
+    ]
 
 
 def survey(storage: FileSystem, root: str, outer_stage: str | None) -> Contents:

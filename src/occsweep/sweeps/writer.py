@@ -42,7 +42,6 @@ class Writer:
 
     def _forget(self) -> None:
         self._kept: list[dict[Hashable, Chunk]] = [{} for _ in self._fields]
-        self._indices: dict[Hashable, Pages] = {}
         self._kept_bytes = 0
 
     def expect(self, constants: Mapping[str, Sequence[int]]) -> None:
@@ -110,8 +109,5 @@ class Writer:
 
     def _constant(self, column: int, value: int, rows: int) -> Chunk:
         field = self._fields[column]
-        shape = field.type.bit_width, field.nullable, rows
-        if shape not in self._indices:
-            self._indices[shape] = chunks.zero_indices(field, rows)
         pages = self._dictionaries.get((column, value)) or chunks.dictionaries(field, [value])[0]
-        return chunks.constant(field, value, pages, self._indices[shape])
+        return chunks.constant(field, value, rows, pages)

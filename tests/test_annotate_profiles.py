@@ -126,8 +126,10 @@ def test_a_profiled_kernel_is_exact_or_bounded(processor, kernels, is_old, has_a
         ("gfx950", [(64, 0), (4, 4)], {}, [8, 8]),
         # Two runs in one table.
         ("gfx950", [(64, 0), (44, 0), (84, 4)], {}, ["<=8 vgprs", 5, 5]),
-        # No profiler writes 97.
-        ("gfx950", [(84, 0), (97, 0)], {}, [5, 4]),
+        # No profiler writes 97, nor 512.
+        ("gfx950", [(84, 0), (97, 0)], {}, ["<=5 vgprs", 4]),
+        ("gfx950", [(64, 0), (512, 0)], {}, ["<=8 vgprs", 1]),
+        ("gfx942", [(97, "")], {}, [4]),
         ("gfx1250", [(64, 0)], {}, ["<=16 vgprs"]),
         ("gfx942", [(64, 0)], {"vgpr_counts": "halved"}, [8]),
         ("gfx942", [(64, ""), (64, 0), ("", 8)], {}, ["<=8 vgprs", 8, "<=8 vgprs"]),

@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from occsweep.readers.tabular.records import Agent, Chunk, Source, numbered, unambiguous
 
-ROWS_PER_CHUNK = 1 << 14
+_ROWS_PER_CHUNK = 1 << 14
+# Each row repeats its kernel's name, and a template's name can be very long.
+_NAME_BYTES_PER_CHUNK = 32 << 20
 # The names are those of rocprofv3's CSV, where Group_Segment_Size is static plus dynamic LDS.
 _NUMBERS = (
     "Dispatch_Id",
@@ -36,11 +38,12 @@ def dispatch_source(
     agents: Mapping[Hashable, tuple[int, Agent]],
     symbols: Mapping[Hashable, Symbol],
     counters: Sequence[str],
-    batches: Callable[[], Iterator[Sequence[Sequence[Any]]]],
+    batches: Callable[[int], Iterator[Sequence[Sequence[Any]]]],
 ) -> Source:
     """`agents` holds each GPU's logical node and facts.
 
-    A row of `batches` is its keys into `agents` and `symbols`, then `_NUMBERS`, then `counters`.
+    `batches` takes the most rows for one batch. A row is its keys into `agents` and `symbols`,
+    then `_NUMBERS`, then `counters`.
     """
     named = [(f"Agent {node}", agent) for node, agent in agents.values()]
     agent_table = _table([(name, agent.processor) for name, agent in named], _AGENT)
@@ -60,7 +63,9 @@ def dispatch_source(
         return pa.Table.from_arrays(columns, schema=schema)
 
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
-        tables = map(table, batches())
+        longest = max((len(symbol.name or "") for symbol in symbols.values()), default=0)
+        size = min(_ROWS_PER_CHUNK, _NAME_BYTES_PER_CHUNK // (longest + 1) + 1)
+        tables = map(table, batches(size))
         return numbered(each if indices is None else each.select(indices) for each in tables)
 
     loaded = None

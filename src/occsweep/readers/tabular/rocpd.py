@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from occsweep.readers.tabular.dispatches import ROWS_PER_CHUNK, Symbol, dispatch_source
+from occsweep.readers.tabular.dispatches import Symbol, dispatch_source
 from occsweep.readers.tabular.records import Agent, Source
 
 _AGENTS = """
@@ -62,10 +62,10 @@ def _source(database: sqlite3.Connection) -> Source:
     }
     counters = [str(name) for (name,) in database.execute(_COUNTERS)]
 
-    def batches() -> Iterator[Sequence[Sequence[Any]]]:
+    def batches(size: int) -> Iterator[Sequence[Sequence[Any]]]:
         with _explained():
             cursor = database.execute(_dispatch_query(len(counters)), counters)
-            while rows := cursor.fetchmany(ROWS_PER_CHUNK):
+            while rows := cursor.fetchmany(size):
                 yield rows
 
     return dispatch_source(agents, symbols, counters, batches)

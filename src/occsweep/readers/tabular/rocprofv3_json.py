@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.readers.tabular.dispatches import ROWS_PER_CHUNK, Symbol, dispatch_source
+from occsweep.readers.tabular.dispatches import Symbol, dispatch_source
 from occsweep.readers.tabular.records import Agent, Source
 
 _GPU = 2  # ROCPROFILER_AGENT_TYPE_GPU
@@ -60,12 +60,12 @@ def read_json(from_start: Callable[[], pa.NativeFile]) -> Source:
             if "arch_vgpr_count" in record:  # where ROCm 6.2 keeps the counts
                 symbols[info["kernel_id"]] = _symbol(symbols[info["kernel_id"]].name, record)
 
-    def batches() -> Iterator[Sequence[Sequence[Any]]]:
+    def batches(size: int) -> Iterator[Sequence[Sequence[Any]]]:
         with _explained():
             # A run that only collects counters traces no dispatches.
             for records in (items(_TRACED), (each["dispatch_data"] for each in items(_COUNTED))):
                 rows, found = map(_row, records), False
-                while batch := list(islice(rows, ROWS_PER_CHUNK)):
+                while batch := list(islice(rows, size)):
                     found = True
                     yield counters.added_to(batch)
                 if found:

@@ -23,6 +23,7 @@ Rows = NDArray[np.bool_]
 _LDS_BLOCK = 512
 # ACCUM_OFFSET counts 4s, and is read as 5 bits of its 6.
 _MOST_ARCH_VGPRS = 128
+_MOST_HALVED_VGPRS = 256
 
 
 class Family(IntEnum):
@@ -55,13 +56,18 @@ def capped(values: NDArray[Any]) -> Counts:
     return counts
 
 
+def _is_typed(vgprs: Counts) -> Any:
+    """No profiler writes a count that is not a multiple of 4."""
+    return (vgprs != NONE) & (vgprs % 4 != 0)
+
+
 class VgprEvidence:
     """What a whole table shows of how its VGPR counts were made, for each family of GPUs."""
 
     def __init__(self, layout: Layout, told: VgprCounts | None) -> None:
         self._layout, self._told = layout, told
         self._seen, self._halved, self._full = np.zeros((3, len(Family)), bool)
-        self._is_own_count = False
+        self._is_edited = False
 
     def is_needed(self, targets: list[Target] | None) -> bool:
         """Whether one row may depend on others. `targets` is None if the rows name their own."""
@@ -77,8 +83,7 @@ class VgprEvidence:
         self._seen[families] = True
         self._halved[families[self._shows_halving(families, vgprs, accum)]] = True
         self._full[families[accum > 0]] = True
-        # No profiler writes such a count, so the table only shares a column's name with them.
-        self._is_own_count |= bool(np.any((vgprs != NONE) & (vgprs % 4 != 0)))
+        self._is_edited |= bool(np.any(_is_typed(vgprs)))
 
     def _may_be_halved(self, families: Any, accum: Any) -> Any:
         if self._layout.is_old_v1:
@@ -89,26 +94,25 @@ class VgprEvidence:
         """A real total is a multiple of 8, or of 16 on gfx1250."""
         if self._layout.is_old_v1:
             return (families != Family.PLAIN) & (vgprs % 8 == 4)
-        on_gfx950 = (families == Family.GFX950) & ((vgprs % 8 == 4) | (vgprs > _MOST_ARCH_VGPRS))
+        is_too_many = (vgprs > _MOST_ARCH_VGPRS) & (vgprs <= _MOST_HALVED_VGPRS)
+        on_gfx950 = (families == Family.GFX950) & ((vgprs % 8 == 4) | is_too_many)
         on_gfx1250 = (families == Family.GFX1250) & (vgprs % 16 == 8)
         return (on_gfx950 | on_gfx1250) & (accum == 0)
 
     def finding(self) -> str | None:
         """What the user should know of the evidence."""
-        if self._is_own_count:
-            return None
-        if self._halved.any():
+        if self._halved.any() and not self._is_edited:
             return "the profiler halved the VGPR counts, so they are doubled"
         families = np.arange(len(Family))
-        if np.any(self._seen & ~self._full & self._may_be_halved(families, 0)):
+        is_open = self._seen & (self._is_edited | ~self._full)
+        if np.any(is_open & self._may_be_halved(families, 0)):
             return "the VGPR counts may be halved, which `vgpr_counts=` settles"
         return None
 
     def totals(self, gpus: RowTargets, vgprs: Counts, accum: Counts) -> tuple[Range, Counts]:
         """Each row's VGPRs, and the AGPRs that are still to be counted beside them."""
         layout, families = self._layout, gpus.each(family)
-        is_descriptor = layout.has_descriptor_vgprs and not self._is_own_count
-        if not is_descriptor and self._told != "halved":
+        if not layout.has_descriptor_vgprs and self._told != "halved":
             return Range(vgprs, vgprs), accum
         # Only the sum is right where AGPRs share the file. On gfx908, Accum is a copy.
         kinds = gpus.each(lambda target: target.agprs)
@@ -125,6 +129,8 @@ class VgprEvidence:
         halved, full = self._halved[families], self._full[families]
         is_halved = self._shows_halving(families, vgprs, accum) | (halved & ~full)
         is_full = full & ~halved
+        if self._is_edited:  # any count may then be a person's, so none is evidence
+            is_halved, is_full = False, _is_typed(vgprs)
         doubled = 2 * total.astype(np.int64)
         least = np.where(may_be_halved & is_halved, doubled, total)
         most = np.where(may_be_halved & ~is_full, doubled, total)
@@ -136,7 +142,7 @@ class VgprEvidence:
             # An impossible sum shows filler even where other rows have real counts.
             is_filler = (families == Family.UNIFIED) & (accum == 0) & (~full | (vgprs % 8 == 4))
             lacks_accum |= is_filler
-        lacks_accum &= kinds == "unified"
+        lacks_accum &= (kinds == "unified") & ~_is_typed(vgprs)
         least, most = np.where(lacks_accum, total, least), np.where(lacks_accum, MAX_VALUE, most)
         return Range(capped(least), capped(most)), agprs
 

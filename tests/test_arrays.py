@@ -236,6 +236,12 @@ def test_bad_rows_of_mixed_targets(targets, inputs, message):
         occsweep.evaluate(targets, **inputs)
 
 
+def test_two_targets_under_a_release():
+    table = occsweep.evaluate(["gfx90a", "gfx900"], wg_size=64, sgprs=90, vgprs=[8, 32], llvm=22)
+    assert table["occupancy_sgprs"].to_pylist() == [8, 8]  # 7 under later releases
+    assert table["occupancy_wg_lds"].to_pylist() == [8, 10]
+
+
 def test_no_targets_give_no_rows():
     assert occsweep.evaluate([], vgprs=[]).num_rows == 0
 
@@ -251,8 +257,9 @@ def test_other_errors():
         occsweep.evaluate(TARGET, vgprs=np.ones((2, 2)))
     with pytest.raises(ValueError, match="reversed"):
         occsweep.occupancy(TARGET, wg_min=2048)
-    with pytest.raises(ValueError, match="policy"):
-        occsweep.occupancy(TARGET, policy="lax")
+    for call in (occsweep.occupancy, occsweep.evaluate, occsweep.waves_per_eu):
+        with pytest.raises(ValueError, match="policy"):
+            call(TARGET, policy="lax")
     with pytest.raises(TypeError, match="a target is a name or a Target"):
         occsweep.occupancy(["gfx942"])
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import occsweep
 import slow
+from occsweep.tuners.kernel_tuner import restriction
 from support import kernels, shapes
 
 ROWS = [
@@ -279,11 +280,41 @@ def test_objects_come_back_themselves(make):
 
 def test_a_request_counts_only_at_one_size():
     rows = [{"wg_size": 256}, {"wg_size": None}, {"wg_size": 256, "wg_min": 64}]
+    rows.append({"wg_size": 256, "wg_min": 256})
     why = occsweep.why_pruned("gfx942", rows, 5, waves_per_eu_min=4, waves_per_eu_max=4)
-    assert why["resident_occupancy"].to_pylist() == [4, 8, 8]
+    assert why["resident_occupancy"].to_pylist() == [4, 8, 8, 4]
     assert why["reason"][0].as_py().endswith("for its waves-per-eu request")
 
 
 def test_a_bad_point_is_numbered_within_the_whole_space():
     with pytest.raises(occsweep.BadValue, match="lds, row 7: -1 is negative"):
         list(occsweep.prune_space("gfx942", {"x": range(9)}, lds=lambda c: 6 - c.x, chunk_rows=3))
+
+
+def test_the_release_decides_how_a_request_pads():
+    # On gfx1200, LLVM 18 pads to 65 VGPRs for 12 waves, and later releases to 97.
+    kernel = {"wg_size": 256, "waves_per_eu_min": 2, "waves_per_eu_max": 12}
+    for llvm, kept in ((18, True), (24, False)):
+        assert (occsweep.prune("gfx1200", [kernel], 13, llvm=llvm) == [kernel]) == kept
+        assert len(list(occsweep.prune_space("gfx1200", kernel, 13, llvm=llvm))) == kept
+        assert occsweep.why_pruned("gfx1200", [kernel], 13, llvm=llvm)["kept"][0].as_py() == kept
+        assert restriction("gfx1200", {"x": [0]}, 13, **kernel, llvm=llvm)(0) == kept
+
+
+def test_a_function_may_give_unknown_or_vast_values():
+    rows = {"x": np.array([1, 2, 3], np.uint8)}
+    for lds, options in (
+        (lambda c: np.where(c.x == 1, np.nan, (c.x - 2) * 1e30), {}),
+        (lambda c: np.ma.masked_equal(np.asarray(abs(c.x - 2) * 70000 * (4 - c.x)), 210000), {}),
+        (lambda c: None if c.x == 1 else (c.x - 2) * 10**30, {"per_candidate": True}),
+    ):
+        assert occsweep.prune("gfx942", rows, lds=lds, **options)["x"].tolist() == [1, 2]
+
+
+def test_a_size_can_be_the_reason():
+    (row,) = occsweep.why_pruned("gfx942", [{"wg_size": 704}], 8).to_pylist()
+    assert row["reason"] == "resident occupancy is 6, below 8, for its workgroup size"
+
+
+def test_a_tuple_stays_a_tuple():
+    assert occsweep.prune("gfx942", ({"lds": 0}, {"lds": 70000})) == ({"lds": 0},)

@@ -24,6 +24,8 @@ _ON_FIRST_USE = {
     "tables": "lookup.tables",
     "inspect": "reports.inspect",
     "annotate": "reports.annotate",
+    "diff": "reports.diff",
+    "profile": "reports.profile",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
     "SweepResult": "sweeps.run",

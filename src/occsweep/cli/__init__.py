@@ -16,7 +16,9 @@ _COMMANDS = {
     "calc": "report on one kernel, with llvm-calc-occupancy's flags",
     "tables": "write complete lookup tables, or a C header",
     "inspect": "read kernels from code objects, libraries, assembly, logs and Triton caches",
-    "annotate": "add the output columns to a CSV, TSV or Parquet table",
+    "annotate": "add the output columns to a table of kernels or to a profile",
+    "diff": "show which kernels got worse or better between two builds",
+    "profile": "rank a profile's kernels by time, with what limits each",
     "plot": "draw one kernel's limits, or a heat map over two axes",
 }
 

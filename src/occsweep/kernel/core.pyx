@@ -291,8 +291,11 @@ cdef list steps(const Facts* f, int column):
         found = [x for x in range(f.sgpr_file) if waves_by_sgprs(f, x) != waves_by_sgprs(f, x + 1)]
         return [*found, f.sgpr_launchable]
     if column == LDS:
-        last = f.lds_granules * f.lds_granule.value + 1
-        found = [x for x in range(last) if groups_by_lds(f, x) != groups_by_lds(f, x + 1)]
+        found = [
+            x
+            for x in range(0, f.lds_granules * f.lds_granule.value + 1, f.lds_granule.value)
+            if groups_by_lds(f, x) != groups_by_lds(f, x + 1)
+        ]
         return [*found, f.lds_addressable]
     raise ValueError(f"{INPUT_NAMES[column]} has no steps of its own")
 

@@ -15,7 +15,9 @@ from occsweep.rows.route import Kernels, results
 
 _NAMES = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
 _LABELS = from_ascii(sets_of(*_NAMES))
-_SMALLEST_WAVE = 32
+# Every number of waves, in either wave size. The first three are most often the worst, and a row
+# leaves the search as soon as one lowers it.
+_SIZES = tuple(dict.fromkeys([576, 32, MAX_WG_SIZE, *range(MAX_WG_SIZE, 0, -32)]))
 
 
 class Doubts(NamedTuple):
@@ -59,7 +61,7 @@ def _any_size_is_lower(
     given = kernels.inputs.get("wg_min", Input(NONE, checked=True))
     smallest = np.broadcast_to(np.maximum(checked("wg_min", given), 1), len(resident))
     rows = np.flatnonzero((largest != NONE) & (resident > 0))
-    for size in range(MAX_WG_SIZE, 0, -_SMALLEST_WAVE):
+    for size in _SIZES:
         if not len(rows):
             break
         sizes = Input(np.clip(size, smallest[rows], largest[rows]).astype(np.int32), checked=True)

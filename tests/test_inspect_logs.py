@@ -127,6 +127,14 @@ def test_a_higher_printed_figure_is_shown_with_its_release(cli):
     assert "8 (LLVM 22)" in cli("inspect", path, "--target", "gfx90a").out
 
 
+def test_padding_that_a_log_hides_makes_a_bound():
+    # Clang 22 prints 9 for 25 VGPRs. If 768 threads are required, it allocates 65 SGPRs.
+    log = re.sub("VGPRs: 2 ", "VGPRs: 25 ", (SAMPLES / "gfx908.log").read_text())
+    log = "".join(log.splitlines(True)[:12]).replace("SIMD]: 10", "SIMD]: 9")
+    row = kernels(log.encode(), target="gfx908", wg_size=768)["copy"]
+    assert (row["resident_occupancy"], row["unknown"]) == (9, "sgprs")
+
+
 def test_a_log_from_before_llvm_20_is_not_taken_as_padded():
     row = kernels(FIELD / "llvm19.log", target="gfx942", wg_size=256, llvm=None)["b768"]
     assert (row["resident_occupancy"], row["padded"]) == (8, False)

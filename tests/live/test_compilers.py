@@ -1,5 +1,6 @@
 """`inspect` on what a real clang 22 builds, and on a real library (Debian's packages)."""
 
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import occsweep
+from occsweep.reports.builds import read_build
+from occsweep.reports.inspect import advice_for
 from support import SAMPLES, label, shapes
 
 # gfx6 cannot run HSA's flat addressing.
@@ -73,10 +76,98 @@ def test_hip_objects_and_libraries(tmp_path, flags):
         run(*clang, "--offload-arch=gfx942,gfx1100", "-c", f"{name}.hip", cwd=tmp_path)
     run("cc", "-shared", "one.o", "two.o", "-o", "lib.so", cwd=tmp_path)
     run("ar", "rc", "lib.a", "one.o", "two.o", cwd=tmp_path)
-    for name, count in ("one.o", 1), ("lib.so", 2), ("lib.a", 2):
+    run("ar", "rcT", "thin.a", "one.o", "two.o", cwd=tmp_path)
+    windows = [word for word in clang if word != "-fPIC"] + ["--target=x86_64-pc-windows-msvc"]
+    run(*windows, "--offload-arch=gfx942,gfx1100", "-c", "one.hip", "-o", "one.obj", cwd=tmp_path)
+    link = ["/dll", "/noentry", "/nodefaultlib", "/force:unresolved"]
+    run("lld-link-22", *link, "/opt:noref", "one.obj", "/out:one.dll", cwd=tmp_path)
+    counts = {"one.o": 1, "lib.so": 2, "lib.a": 2, "thin.a": 2, "one.obj": 1, "one.dll": 1}
+    for name, count in counts.items():
         rows = occsweep.inspect(tmp_path / name).to_pylist()
         found = sorted((row["target"], row["wg_size"], row["occupancy"]) for row in rows)
         assert found == sorted([("gfx1100", 128, 10), ("gfx942", 128, 4)] * count)
+
+
+def test_an_object_for_a_later_device_link_is_an_error(tmp_path):
+    (tmp_path / "k.hip").write_text(HIP)
+    flags = ["-nogpulib", "-nogpuinc", "--no-offload-new-driver", "--offload-arch=gfx942"]
+    run("clang-22", *flags, "-fgpu-rdc", "-c", "k.hip", cwd=tmp_path)
+    with pytest.raises(ValueError, match="not yet machine code"):
+        occsweep.inspect(tmp_path)
+
+
+def source(name, wg_size, vgprs, lds, waves_per_eu=None):
+    request = f"__attribute__((amdgpu_waves_per_eu(1, {waves_per_eu})))" if waves_per_eu else ""
+    shared = f"__local volatile char s[{lds}]; s[*p] = 1;" if lds else ""
+    return f"""
+    __kernel __attribute__((reqd_work_group_size({wg_size}, 1, 1))) {request}
+    void {name}(__global int *p) {{ {shared} __asm volatile("" ::: "v{vgprs - 1}"); }}
+    """
+
+
+def build(kernels, target, folder, *flags):
+    """The path of the object, and the log."""
+    (folder / "k.cl").write_text("".join(source(name, **each) for name, each in kernels.items()))
+    clang = ["clang-22", "-O2", "-target", "amdgcn-amd-amdhsa", "-nogpulib", f"-mcpu={target}"]
+    remarks = "-Rpass-analysis=kernel-resource-usage"
+    return folder / "k.o", run(*clang, remarks, *flags, "-c", "k.cl", cwd=folder).stderr.encode()
+
+
+def random_kernels(target):
+    rng = random.Random(target)
+    return {
+        f"k{index}": {
+            "wg_size": (size := rng.choice([64, 128, 192, 256, 320, 512, 576, 768, 1024])),
+            "vgprs": rng.randint(4, rng.choice([24, 64, 256 if size <= 256 else 64])),
+            "lds": rng.choice([0, rng.randint(1, 9000), rng.randint(1, 65536)]),
+            "waves_per_eu": rng.choice([None, None, rng.randint(1, 8)]) if size <= 256 else None,
+        }
+        for index in range(60)
+    }
+
+
+def by_kernel(source, **options):
+    return {row["kernel"]: row for row in occsweep.inspect(source, **options).to_pylist()}
+
+
+GPUS = ["gfx900", "gfx908", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1250"]
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_a_log_gives_the_residency_of_its_object(target, tmp_path):
+    kernels = random_kernels(target)
+    path, log = build(kernels, target, tmp_path, "--save-temps", "-cl-no-stdinc")
+    truth, bounds = by_kernel(path), by_kernel(log, target=target)
+    sized = {
+        size: by_kernel(log, target=target, wg_size=size)
+        for size in {each["wg_size"] for each in kernels.values()}
+    }
+    for name, kernel in kernels.items():
+        resident = truth[name]["resident_occupancy"]
+        row = sized[kernel["wg_size"]][name]
+        assert row["resident_occupancy"] == resident or row["unknown"] == "sgprs", kernel
+        assert row["resident_occupancy"] >= resident, kernel
+        assert bounds[name]["resident_occupancy"] >= resident, kernel
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_following_the_advice_gains_a_wave(target, tmp_path):
+    kernels = random_kernels(target)
+    path, _ = build(kernels, target, tmp_path)
+    before, changed = by_kernel(path), {}
+    for name, advice in zip(before, advice_for(read_build(path)), strict=True):
+        assert advice.changes or advice.limited_by == "hardware"
+        # A request that adds no padding cannot be seen, so cannot be named.
+        unseen = (
+            {} if before[name]["padded"] and not kernels[name]["lds"] else {"waves_per_eu": None}
+        )
+        for index, change in enumerate(advice.changes):
+            changed[f"{name}_{index}"] = kernels[name] | unseen | change
+    after = by_kernel(build(changed, target, tmp_path)[0])
+    assert len(after) > 10
+    for name, row in after.items():
+        old = before[name.partition("_")[0]]
+        assert row["resident_occupancy"] > old["resident_occupancy"], changed[name]
 
 
 def test_rocrand():

@@ -16,6 +16,7 @@ from occsweep.reports.inspect import advice_for, chosen_columns, figures, least_
 from occsweep.rows.files import check_output
 
 _BATCH = 5_000
+_SETTLED_BY = {"wg_size": "--wg-size", "sgprs": "the code object", "lds": "--dynamic-lds"}
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -77,11 +78,10 @@ def _shortfalls(build: Build, least: int) -> Iterator[str]:
         )
     if len(low := table.filter(unproven)):
         doubts = "+".join(low["unknown"].unique().to_pylist())
-        flags = {"wg_size": "--wg-size", "lds": "--dynamic-lds"}
         yield (
             f"resident occupancy may be below {least} for {len(low):,} of {kernels},"
             f" among them {low['name'][0].as_py() or 'one with no name'};"
-            f" give {' and '.join(flag for key, flag in flags.items() if key in doubts)}"
+            f" give {' and '.join(flag for key, flag in _SETTLED_BY.items() if key in doubts)}"
         )
 
 

@@ -69,6 +69,9 @@ class Build:
         launched = stated.with_inputs({"wg_size": as_input(launch)})
 
         worst = {}
+        if table["most_sgprs"].null_count < len(table):
+            most_sgprs = np.maximum(numbers(table["most_sgprs"]), numbers(table["sgprs"]))
+            worst["sgprs"] = launched.with_inputs({"sgprs": as_input(most_sgprs)})
         if (is_open := table["has_dynamic_lds"].to_numpy()).any():
             lds, limit = numbers(table["lds"]), targets.each(lambda t: t.hardware.lds_per_workgroup)
             most_lds = np.where(is_open, np.maximum(lds, limit), lds)

@@ -98,7 +98,7 @@ def figures(build: Build, columns: Sequence[str]) -> pa.Table:
 
 def least_occupancy(build: Build) -> Numbers:
     """The lowest resident occupancy of any launch that the files allow and that works."""
-    worst = build.doubts.worst.get("lds", build.launched)
+    worst = build.launched.with_inputs({k: v.inputs[k] for k, v in build.doubts.worst.items()})
     least = _resident(worst).copy()
     if (largest := build.doubts.largest_size) is not None and (largest != NONE).any():
         rows = np.flatnonzero(largest != NONE)

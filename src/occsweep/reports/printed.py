@@ -92,7 +92,9 @@ def _is_held_by_its_size(found: Found, chip: Target, launch_size: int | None) ->
 def _padded(found: Found, chip: Target) -> Found:
     """A figure below what the registers allow is one that the compiler padded them to."""
     printed = found.reported_occupancy or 0
-    if printed >= min(_by_registers(found, chip), chip.max_waves):
-        return replace(found, padded=False)
-    vgprs, _, sgprs, _ = kernel_for(chip).register_limits(printed)
-    return found.padded_to(chip, vgprs, sgprs)
+    vgprs, _, sgprs, _ = kernel_for(chip).register_limits(min(printed, chip.max_waves))
+    if printed < _by_registers(found, chip):
+        return found.padded_to(chip, vgprs, sgprs)
+    # It may be padded to the level that it has anyway. That can cost a wave, which LLVM 22 and
+    # earlier do not print: on gfx8 and gfx9, the SGPRs for 9 waves allow only 8.
+    return replace(found, padded=False, most_sgprs=max(sgprs, found.sgprs or 0))

@@ -59,9 +59,10 @@ def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterat
         yield from parsed.kernels(choice)
         return
     # A split library may keep stray pages of its code. The second name is for a Windows DLL.
-    if (parsed and parsed.has(".rocm_kpack_ref")) or (head[:2] == b"MZ" and b".kpackrf" in head):
+    if (parsed and parsed.named(".rocm_kpack_ref")) or (head[:2] == b"MZ" and b".kpackrf" in head):
         raise ValueError(_SPLIT)
-    if parsed and parsed.has(".hip_fatbin", "SHT_NOBITS"):
+    fatbins = parsed.named(".hip_fatbin") if parsed else []
+    if any(section["sh_type"] == "SHT_NOBITS" for section in fatbins):
         raise ValueError(
             "its .hip_fatbin has no bytes: the GPU code was split off into .kpack archives,"
             " or the file holds only debug information"
@@ -69,7 +70,7 @@ def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterat
     kinds = yield from _search(window, head, choice, report)
     if kinds == {"bitcode"}:
         raise ValueError(f"its GPU code {_NOT_COMPILED}; inspect the linked program")
-    if not kinds and parsed and any(part.size for part in parsed.contents(".hip_fatbin")):
+    if not kinds and any(section["sh_size"] for section in fatbins):
         raise ValueError("corrupt: its .hip_fatbin section holds no offload bundle")
     if not kinds:
         raise Foreign(

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import msgpack
@@ -62,9 +63,12 @@ class Elf:
         table = window.part(
             self._elf["e_shoff"], count * self._elf["e_shentsize"], "the section table"
         )
+        self._table_end = self._elf["e_shoff"] + table.size if table.size else 0
+
+    @cached_property
+    def _sections(self) -> list[Any]:
         with _parsing("ELF section table"):
-            self._sections = list(self._elf.iter_sections()) if table.size else []
-        self._table_end = self._elf["e_shoff"] + table.size
+            return list(self._elf.iter_sections()) if self._table_end else []
 
     @property
     def size(self) -> int:
@@ -73,11 +77,16 @@ class Elf:
         ends = [section["sh_offset"] + section["sh_size"] for section in stored]
         return max(self._table_end, *(end for end in ends if end <= self._window.size), 1)
 
-    def has(self, name: str, kind: str | None = None) -> bool:
-        return any(s.name == name and kind in (None, s["sh_type"]) for s in self._sections)
+    def named(self, name: str) -> list[Any]:
+        """The sections of this name. Most hosts have none, and thousands of others to parse."""
+        if not self._table_end or name.encode() not in self._section_names:
+            return []
+        return [section for section in self._sections if section.name == name]
 
-    def contents(self, name: str) -> list[Window]:
-        return [self._content(section) for section in self._sections if section.name == name]
+    @cached_property
+    def _section_names(self) -> bytes:
+        with _parsing("ELF section table"):
+            return self._content(self._elf.get_section(self._elf.get_shstrndx())).read()
 
     def _content(self, section: Any) -> Window:
         return self._window.part(
@@ -125,8 +134,8 @@ class Elf:
             combine(name, _descriptor(descriptors[name], target_id, choice.gpu), entry)
             for name, entry in entries.items()
         ]
-        strings = self.contents(".debug_str") if len(found) == 1 else []
-        if any(section.find(_TRITON) is not None for section in strings):
+        strings = self.named(".debug_str") if len(found) == 1 else []
+        if any(self._content(section).find(_TRITON) is not None for section in strings):
             return [replace(found[0], has_dynamic_lds=True)]  # as all of Triton's LDS is
         return found
 

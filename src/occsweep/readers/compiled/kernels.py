@@ -34,7 +34,8 @@ SCHEMA = pa.schema({
 # And what else the reports need. `Found` describes each.
 FULL_SCHEMA = pa.schema([
     *SCHEMA,
-    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size", "static_lds")),
+    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size")),
+    *((name, pa.int32()) for name in ("static_lds", "most_sgprs")),
     *((name, pa.bool_()) for name in ("has_dynamic_lds", "before_llvm_20")),
 ])  # fmt: skip
 _AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
@@ -109,9 +110,10 @@ class Reader:
             report(error)
         except (ValueError, OSError) as error:
             report(error)
-        if isinstance(path, str):
-            self.inputs.append("/dev/stdin" if path == files.STDIN else path)
-            self.inputs.extend(triton_cache.records_of(Path(path)))
+        if path == files.STDIN:
+            self.inputs.append("/dev/stdin")
+        elif isinstance(path, str) and os.path.isfile(path):
+            self.inputs.extend([path, *triton_cache.records_of(Path(path))])
 
     def _kernels(self, file: IO[bytes], path: str | bytes, report: Report) -> Iterator[Row]:
         found = files.read_file(file, self.target, self.features, report)

@@ -52,6 +52,7 @@ class Found:
     reported_occupancy: int | None = None
     reported_llvm: int | None = None  # a release that prints this, if the chosen one cannot
     reported_wg_size: int | None = None  # a size that gives this, if an open size does not
+    most_sgprs: int | None = None  # what it allocates if it is padded in a way that does not show
     before_llvm_20: bool = False
 
     def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Found":

@@ -1,6 +1,6 @@
 """Shortlist a Triton matmul's configurations for an MI300X, on a machine with no GPU.
 
-Needs the `triton` extra. Run: python examples/triton_matmul.py [TARGET]
+Needs Triton. Run: python examples/triton_matmul.py [TARGET]
 """
 
 import sys
@@ -9,7 +9,7 @@ from itertools import product
 import triton
 import triton.language as tl
 
-from occsweep.tuners.triton import early_config_prune, shortlist
+from occsweep.tuners.triton import shortlist
 
 CONFIGS = [
     triton.Config({"BM": m, "BN": n, "BK": k, "waves_per_eu": waves}, num_warps=warps, num_stages=2)
@@ -36,17 +36,10 @@ def matmul(a, b, c, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
 
 
 def main(target="MI300X"):
-    print(f"{len(CONFIGS)} configurations")
-
-    # With a GPU, this goes in @triton.autotune(prune_configs_by={"early_config_prune": prune}).
-    prune = early_config_prune(target, min_occupancy=2)
-    configs = prune(CONFIGS, ARGS)
-    print(f"{len(configs)} after stage 1, which needs no compile")
-
-    table, configs = shortlist(target, matmul, ARGS, configs, min_occupancy=2)
-    print(f"{len(configs)} after stage 2, with real registers and LDS")
+    table, configs = shortlist(target, matmul, ARGS, CONFIGS)
+    print(f"{len(configs)} of {len(CONFIGS)} configurations can launch")
     for row in table.to_pylist():
-        name = row["config"].split(", num_ctas")[0]
+        name = "{BM}x{BN}x{BK}, {num_warps} warps, waves_per_eu={waves_per_eu}".format(**row)
         verdict = row["reason"] or f"kept, resident occupancy {row['resident_occupancy']}"
         print(f"  {name}: {verdict}")
 

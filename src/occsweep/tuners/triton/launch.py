@@ -1,0 +1,191 @@
+"""What a launch does before it compiles, but for a named GPU and with none present.
+
+This follows Heuristics.run, Autotuner._bench and JITFunction.run, since what a launch specialises
+on changes registers and LDS, and is part of the key in Triton's cache.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter
+from threading import Lock
+from typing import Any, NamedTuple
+
+import triton
+from triton.backends.compiler import BaseBackend, GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
+
+from occsweep import facts
+from occsweep.errors import BadType
+from occsweep.tuners.triton.configs import DEFAULT_OPTIONS, settings
+from occsweep.tuners.triton.versions import required
+
+Heuristic = tuple[str, Callable[[dict[str, Any]], Any]]
+# JITFunction.run copies these from triton.knobs.compilation, in the versions that have them.
+_KNOB_OPTIONS = ("instrumentation_mode", "fpsan_homomorphic_casts")
+
+
+class Layers(NamedTuple):
+    """A kernel's decorators, from the outside in."""
+
+    outer: list[Heuristic]
+    tuner: Any  # None without @triton.autotune
+    inner: list[Heuristic]
+    function: Any  # a JITFunction, unless Triton's interpreter is on
+
+
+def layers_of(kernel: Any) -> Layers:
+    outer: list[Heuristic] = []
+    inner: list[Heuristic] = []
+    tuner = None
+    while not isinstance(kernel, JITFunction) and hasattr(kernel, "fn"):
+        if isinstance(kernel, Autotuner):
+            tuner, outer, inner = kernel, inner, []
+        elif isinstance(kernel, Heuristics):
+            inner += kernel.values.items()
+        kernel = kernel.fn
+    return Layers(outer, tuner, inner, kernel)
+
+
+class Job(NamedTuple):
+    """The arguments of one call of `triton.compile`."""
+
+    source: Any
+    target: Any
+    options: Any
+
+
+class HookFailed(Exception):
+    """A configuration's `pre_hook` raised, so what its launch would compile is not known."""
+
+
+class Launch:
+    """One launch of a kernel, with `args` by name as its autotuner would get them."""
+
+    def __init__(self, layers: Layers, args: Mapping[str, Any], processor: str) -> None:
+        kernel = layers.function
+        if not isinstance(kernel, JITFunction):
+            raise BadType(f"{kernel!r} is not a compiled @triton.jit or @gluon.jit kernel")
+        if any(p.kind == Parameter.VAR_POSITIONAL for p in kernel.signature.parameters.values()):
+            raise ValueError(f"{kernel.__name__} takes *args, which cannot be given by name")
+        if "generic" in processor:
+            raise ValueError(f"Triton cannot compile for {processor}; name a real processor")
+        self._layers, self._args = layers, dict(args)
+        self._front_end = Lock()
+        self._target = GPUTarget("hip", processor, facts.target(processor).wave_size)
+        self._backend = _backend_for(self._target)
+        self._bind = create_function_from_signature(kernel.signature, kernel.params, self._backend)
+
+    def job(self, config: Any) -> Job:
+        """What the launch would compile for `config`. Raises if the arguments do not fit."""
+        kernel = self._layers.function
+        kwargs = self._args | settings(config)
+        if pre_hook := getattr(config, "pre_hook", None):
+            try:
+                pre_hook(dict(kwargs))
+            except Exception as error:
+                raise HookFailed(f"its pre_hook failed: {error!r}") from error
+        kwargs = with_heuristics(kwargs, self._layers.inner)
+        for name in ("grid", "warmup"):
+            kwargs.pop(name, None)
+        kwargs["debug"] = kwargs.get("debug", kernel.debug) or triton.knobs.runtime.debug
+        knobs = triton.knobs.compilation
+        kwargs |= {name: getattr(knobs, name) for name in _KNOB_OPTIONS if hasattr(knobs, name)}
+        options, *parts = kernel._pack_args(self._backend, kwargs, *self._bind(**kwargs))
+        source = _source_type(kernel)(kernel, *parts)
+        source.hash()  # parses the kernel and what it calls, here and not on several threads
+        source.make_ir = partial(self._one_at_a_time, source.make_ir)
+        return Job(source, self._target, options)
+
+    def _one_at_a_time(self, make_ir: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Triton's front end holds the GIL anyway, and is not safe on several threads: it swaps
+        the warning filters, and `ast.parse` can fail with "recursion depth mismatch"."""
+        with self._front_end:
+            return make_ir(*args, **kwargs)
+
+
+def _backend_for(target: Any) -> Any:
+    """A backend that needs no PyTorch. Before 3.8, Triton imports it even to size a mock tensor."""
+    backend = make_backend(target)
+    name = "get_arg_specialization" if required() == (3, 5) else "get_tensor_specialization"
+    own_specialization = getattr(backend, name)
+
+    def specialization(value: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return own_specialization(value, *args, **kwargs)
+        except ModuleNotFoundError:
+            if not isinstance(value, MockTensor):
+                raise
+            return getattr(BaseBackend, name)(value, *args, **kwargs) + "S"  # under 2 GiB
+
+    setattr(backend, name, specialization)
+    return backend
+
+
+def _source_type(kernel: Any) -> Any:
+    if kernel.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        return GluonASTSource
+    return ASTSource
+
+
+def launch_args(tuner: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of an autotuner's current call. In a `warmup`, a dtype stands for a tensor."""
+    positional = dict(tuner.nargs)
+    if "warmup" not in kwargs:  # Autotuner.warmup leaves that keyword to the kernel's own
+        positional = {name: MockTensor.wrap_dtype(value) for name, value in positional.items()}
+    return positional | dict(kwargs)
+
+
+def with_heuristics(args: Mapping[str, Any], heuristics: Sequence[Heuristic]) -> dict[str, Any]:
+    values = dict(args)
+    for name, heuristic in heuristics:
+        values[name] = heuristic(dict(values))
+    return values
+
+
+class Pointer(MockTensor):  # type: ignore[misc]
+    """A tensor given by its type. It is 16-byte aligned and under 2 GiB, as most tensors are."""
+
+    def element_size(self) -> int:
+        return max(int(self.dtype.primitive_bitwidth) // 8, 1)
+
+    def zero_(self) -> "Pointer":
+        """What the `pre_hook` of a split-K kernel calls on its output."""
+        return self
+
+
+def with_pointers(args: Mapping[str, Any]) -> dict[str, Any]:
+    """`args` with a stand-in for each tensor that is given as a type like "*fp16"."""
+    values = dict(args)
+    for name, value in args.items():
+        if isinstance(value, str) and value.startswith("*"):
+            try:
+                values[name] = Pointer(triton.language.str_to_ty(value[1:], None))
+            except KeyError:
+                raise ValueError(
+                    f"{name}: {value!r} is not a Triton pointer type, such as '*fp16' or '*i32'"
+                ) from None
+    return values
+
+
+def own_choice(
+    own_prune: Callable[..., Sequence[Any]], configs: Sequence[Any], args: Mapping[str, Any]
+) -> tuple[list[bool], list[Any]]:
+    """Whether the kernel's own `early_config_prune` keeps each config, and any that it adds."""
+    offered = [_as_config(config, args) for config in configs]
+    # A launch splits its arguments between these two, and here either may hold any of them.
+    chosen = list(own_prune(list(offered), dict(args), **{"grid": None, "warmup": False, **args}))
+    offered_names, chosen_names = {str(each) for each in offered}, {str(each) for each in chosen}
+    added = [each for each in chosen if str(each) not in offered_names]
+    return [str(each) in chosen_names for each in offered], added
+
+
+def _as_config(config: Any, args: Mapping[str, Any]) -> Any:
+    if not isinstance(config, Mapping):
+        return config
+    kwargs = dict(config)
+    options = {key: kwargs.pop(key, args.get(key, usual)) for key, usual in DEFAULT_OPTIONS.items()}
+    return triton.Config(kwargs, **options)

@@ -28,10 +28,13 @@ rows = {key: rng.integers(1, top + 1, count, np.int32) for key, top in tops.item
 imports = timed(lambda: occsweep.evaluate)
 call = lambda: occsweep.evaluate("gfx942", **rows, threads=threads)
 first, warm = timed(call), min(timed(call) for _ in range(3))
-held = call()  # so that the pool must ask the system again
-import pyarrow as pa
-touch = timed(lambda: np.frombuffer(pa.allocate_buffer(held.nbytes), np.uint8)[::4096].fill(1))
-print(json.dumps([imports, first, warm, touch]))
+print(json.dumps([imports, first, warm]))
+"""
+_FIRST_TOUCH = """
+import sys, time, numpy as np, pyarrow as pa
+start = time.perf_counter()
+np.frombuffer(pa.allocate_buffer(int(sys.argv[1])), np.uint8)[::4096] = 1
+print(time.perf_counter() - start)
 """
 
 
@@ -122,10 +125,13 @@ def first_call() -> None:
     for threads in (1, 2):
         command = [sys.executable, "-c", _FIRST_CALL, str(ROWS), str(threads)]
         runs = [json.loads(subprocess.check_output(command)) for _ in range(5)]
-        imports, first, warm, touch = np.median(runs, axis=0) * 1e3
+        imports, first, warm = np.median(runs, axis=0) * 1e3
         print(f"  threads={threads}: {first:.0f} ms, {first / warm:.1f} times a warm call", end="")
         print(f" ({warm:.0f} ms), after {imports:.0f} ms of imports")
-    print(f"  limit: one thread takes {touch:.0f} ms to get the result's memory from the system")
+    size = occsweep.evaluate("gfx942", vgprs=np.zeros(ROWS, np.int32)).nbytes
+    command = [sys.executable, "-c", _FIRST_TOUCH, str(size)]
+    touch = np.median([float(subprocess.check_output(command)) for _ in range(5)]) * 1e3
+    print(f"  only touching that much fresh memory, on one thread: {touch:.0f} ms")
 
 
 def scalar() -> None:

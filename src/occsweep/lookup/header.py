@@ -1,12 +1,15 @@
 """A C header of lookup functions, filled from the kernel: it holds no model of its own.
 
 At a fixed workgroup size, each output is the least of three step functions, one for each
-resource. The header holds each function's steps, and its values for each size.
+resource. The header holds each function's steps, and its values for each size. The C that is the
+same for all targets is in the folder `c`.
 """
 
 import hashlib
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from string import Template
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,35 +17,11 @@ from numpy.typing import NDArray
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select
 from occsweep.grids.grid import figures_on
 from occsweep.grids.steps import step_ends
+from occsweep.lookup.names import stems_by_spelling
 
 _RESOURCES = ("vgprs", "sgprs", "lds")
 _OUTPUTS = ("occupancy", "workgroups")
 _PARAMETERS = "(int wg_size, int vgprs, int sgprs, int lds)"
-
-_PREAMBLE = """\
-/* AMD GPU occupancy, written by `occsweep tables --format c`. C99 or C++; needs no other header.
- *
- * occsweep_<target>_occupancy:  the compiler's figure, in waves per SIMD.
- * occsweep_<target>_workgroups: whole workgroups per CU; 0 if the kernel cannot launch.
- *
- * vgprs is the total with AGPRs, sgprs includes VCC, flat scratch and XNACK, and lds is in bytes.
- * Both return 0 for a negative input or a wg_size outside 1..1024. */
-
-#ifndef OCCSWEEP_STEP_1
-#define OCCSWEEP_STEP_1
-/* The index of the first of `count` ascending ends that is at least x; the last is INT_MAX. */
-static inline int occsweep_step(const int *ends, int count, int x) {
-    int first = 0;
-    while (count > 1) {
-        int half = count / 2;
-        first += ends[first + half - 1] < x ? half : 0;
-        count -= half;
-    }
-    return first;
-}
-static inline int occsweep_least(int a, int b) { return a < b ? a : b; }
-#endif
-"""
 
 
 def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
@@ -55,18 +34,20 @@ def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
 
     Examples
     --------
-    >>> "occsweep_gfx942_workgroups" in occsweep.c_header("MI300X")
-    True
+    >>> header = occsweep.c_header("MI300X")
+    >>> "occsweep_find" in header, "occsweep_gfx942_workgroups" in header
+    (True, True)
     """
     chosen = select(target, llvm)
     names = [_identifier(each) for each in chosen]
     if len(set(names)) < len(names):
         raise ValueError(f"two targets would share the C name {max(names, key=names.count)}")
-    pieces = [_PREAMBLE]
+    pieces = [_source("steps.h"), _source("target.h"), _source("names.h")]
+    shapes: dict[Target, str] = {}
     for group in by_shape(chosen):
         bodies = {output: _body(group[0], output) for output in _OUTPUTS}
-        # Named by content, so that headers written apart can be included together.
-        shape = "occsweep_" + hashlib.sha256(repr(bodies).encode()).hexdigest()[:12]
+        shape = "occsweep_" + _digest(bodies)
+        shapes |= dict.fromkeys(group, shape)
         pieces.append(_guarded(shape, shape, bodies))
         calls = {
             out: f"    return {shape}_{out}(wg_size, vgprs, sgprs, lds);\n" for out in _OUTPUTS
@@ -76,7 +57,38 @@ def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
             pieces.append(
                 f"/* {each}, LLVM {each.llvm} */\n" + _guarded(f"{shape}_{name}", name, calls)
             )
-    return "\n".join(pieces)
+    return "\n".join([*pieces, _finder(chosen, shapes)])
+
+
+def _source(name: str) -> str:
+    return (Path(__file__).with_name("c") / name).read_text(encoding="utf-8")
+
+
+def _digest(content: object) -> str:
+    """Things are named by content, so that headers written apart can be included together."""
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
+
+
+def _finder(chosen: Sequence[Target], shapes: dict[Target, str]) -> str:
+    targets = [
+        f'{{"{each}", {each.wave_size}, {shapes[each]}_occupancy, {shapes[each]}_workgroups}},'
+        for each in chosen
+    ]
+    stems = {_squeezed(text): stem for text, stem in stems_by_spelling(chosen).items()}
+    # In reverse, a what-if named "big-w64" is tried before "big" with a suffix.
+    spellings = [f'{{"{text}", "{stems[text]}"}},' for text in sorted(stems, reverse=True)]
+    digest = _digest([targets, spellings])
+    return Template(_source("find.h")).substitute(
+        digest=digest,
+        DIGEST=digest.upper(),
+        targets=textwrap.indent("\n".join(targets), " " * 8),
+        spellings=textwrap.indent("\n".join(spellings), " " * 8),
+    )
+
+
+def _squeezed(spelling: str) -> str:
+    """As `occsweep_after` takes it. names.h knows the brands, which a name may have or not."""
+    return spelling.removeprefix("Radeon ").removeprefix("RX ").replace(" ", "").lower()
 
 
 def _identifier(target: Target) -> str:

@@ -1,0 +1,24 @@
+#ifndef OCCSWEEP_FIND_${DIGEST}
+#define OCCSWEEP_FIND_${DIGEST}
+/* occsweep_find: the target that a gcnArchName, a target's name or a product names; null if
+ * there is none. A gcnArchName leads to the compiler's default modes: add "-w64" or "-cu" for a
+ * kernel that was built with -mwavefrontsize64 or -mcumode. */
+static inline const occsweep_target *occsweep_find_${digest}(const char *name) {
+    static const occsweep_target targets[] = {
+${targets}
+        {0, 0, 0, 0},
+    };
+    static const occsweep_spelling spellings[] = {
+${spellings}
+        {0, 0},
+    };
+    const occsweep_target *found = occsweep_search(name, spellings, targets);
+#ifdef occsweep_find
+    /* Another of these headers came first, and its targets count too. */
+    if (!found) found = occsweep_find(name);
+#endif
+    return found;
+}
+#undef occsweep_find
+#define occsweep_find occsweep_find_${digest}
+#endif

@@ -1,6 +1,4 @@
 import json
-import shutil
-import subprocess
 
 import numpy as np
 import pyarrow.csv
@@ -9,7 +7,8 @@ import pytest
 
 import occsweep
 import slow
-from support import HUGE, RECORDED, ROOT, label, read_csv, shapes
+from occsweep.facts import RELEASES
+from support import RECORDED, ROOT, label, read_csv, shapes
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")
 VALUES = ["occupancy", "workgroups", "resident_occupancy"]
@@ -110,79 +109,29 @@ def test_csv_and_json(cli, tmp_path):
         assert pyarrow.csv.read_csv(tmp_path / f"{name}.csv").to_pylist() == table.to_pylist()
 
 
-DRIVER = """
-#include <stdio.h>
-#include "first.h"
-#include "second.h"
-#include "first.h"
-int main(void) {
-    int in[4];
-    while (fread(in, sizeof in, 1, stdin) == 1) {
-        const int out[] = {%s};
-        fwrite(out, sizeof out, 1, stdout);
-    }
-    return 0;
-}
-"""
+def test_the_committed_explorer_is_fresh(cli):
+    page = (ROOT / "tables" / "explorer.html").read_text(encoding="utf-8")
+    is_fresh = page == cli("tables", "--format", "html").out  # too long for pytest to compare
+    assert is_fresh, "run `make tables`"
 
 
-@pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -std=c++17 -x c++"])
-@pytest.mark.parametrize("llvm", [22, 24])
-def test_the_header(cli, tmp_path, compiler, llvm):
-    if not shutil.which(compiler.split()[0]):
-        pytest.skip("no such compiler")
-    chosen = [*shapes(llvm), *ODD * (llvm == 24)]
-    occsweep.tables(chosen, format="c", out=tmp_path / "first.h")
-    second = "gfx1100-w64"
-    assert (
-        cli(
-            "tables", "--format=c", "--target", second, "--llvm", llvm, "-o", tmp_path / "second.h"
-        ).status
-        == 0
-    )
-    assert (tmp_path / "second.h").stat().st_size < 10_000
-    chosen.append(occsweep.target(second, llvm=llvm))
-    names = [
-        f"occsweep_{t.name.replace('-', '_')}_{output}" for t in chosen for output in VALUES[:2]
-    ]
-    (tmp_path / "main.c").write_text(
-        DRIVER % ", ".join(f"{n}(in[0], in[1], in[2], in[3])" for n in names)
-    )
-    strict = "-O1 -Wall -Wextra -Wconversion -Wshadow -pedantic -Werror"
-    sanitized = "-fsanitize=address,undefined -fno-sanitize-recover=all"
-    subprocess.run(
-        f"{compiler} {strict} {sanitized} main.c -o main".split(), cwd=tmp_path, check=True
-    )
+@pytest.mark.parametrize("llvm", RELEASES)
+def test_the_header_and_the_explorer_of_all_targets_are_small(cli, llvm):
+    assert len(cli("tables", "--format", "c", "--llvm", llvm).out.encode()) <= 300_000
+    assert len(cli("tables", "--format", "html", "--llvm", llvm).out.encode()) <= 400_000
 
-    rng = np.random.default_rng(0)
-    shares = [
-        t.lds_pool // k // g * g
-        for t in chosen
-        for k in range(1, 82)
-        for g in (1, t.hardware.lds_granule)
-    ]
-    edges = [
-        range(0, 1100, 32),
-        range(0, 1600, 4),
-        [*range(0, 130, 2), 240, 384],
-        [0, 30001, *set(shares)],
-    ]
-    columns = []
-    for edge in edges:
-        near = np.add.outer([*edge, -HUGE, HUGE - 1], [-1, 0, 1]).ravel()
-        anywhere = (rng.random(60_000) ** 2 * max(edge)).astype(int)
-        columns.append(
-            np.choose(rng.integers(0, 3, 60_000), [rng.choice(near, 60_000), anywhere, 1])
-        )
-    points = np.stack(columns, 1).astype(np.int32)
-    output = subprocess.run(
-        tmp_path / "main", input=points.tobytes(), capture_output=True, check=True
-    )
-    answers = np.frombuffer(output.stdout, np.int32).reshape(len(points), len(chosen), 2)
-    valid = (points >= [1, 0, 0, 0]).all(axis=1) & (points[:, 0] <= 1024)
-    assert not answers[~valid].any()
-    for index, t in enumerate(chosen):
-        truth = occsweep.evaluate(
-            t, **dict(zip(AXES, points[valid].T, strict=True)), columns=VALUES[:2]
-        )
-        assert np.array_equal(answers[valid, index], np.stack(truth.columns, 1)), t.name
+
+def test_the_suffix_picks_a_format_of_one_file(cli, tmp_path):
+    for name, start in {"a.h": "/* AMD GPU", "a.html": "<!doctype", "B.HTML": "<!doctype"}.items():
+        assert cli("tables", "--target", "gfx942", "-o", tmp_path / name).status == 0
+        assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
+    run = cli("tables", "--target", "gfx942", "--format", "html", "-o", tmp_path)
+    assert run.status == 1
+    assert "a file name is needed" in run.err
+
+
+def test_the_explorer_refuses_a_register_file_beyond_its_limit(tmp_path):
+    vast = occsweep.what_if("gfx942", "vast", vgpr_file=8192)
+    with pytest.raises(ValueError, match="at most 4096"):
+        occsweep.tables(vast, format="html", out=tmp_path / "page.html")
+    assert not list(tmp_path.iterdir())

@@ -15,12 +15,15 @@ from occsweep.grids.grid import figures_on
 from occsweep.grids.steps import step_ends
 from occsweep.kernel.single import register_limits
 from occsweep.lookup.boxes import boxes
+from occsweep.lookup.explorer import explorer
 from occsweep.lookup.header import c_header
 from occsweep.rows.files import PathLike, check_folder, whole_file, write_table
 
 FORMAT_VERSION = 1
-Format = Literal["parquet", "csv", "json", "c"]
+Format = Literal["parquet", "csv", "json", "c", "html"]
 FORMATS: tuple[Format, ...] = get_args(Format)
+# The formats that are one file of text, each with what makes it. The others fill a folder.
+SINGLE_FILES: dict[Format, Callable[[Sequence[Target]], str]] = {"c": c_header, "html": explorer}
 
 _FACTS = pa.schema({
     "processor": pa.string(),
@@ -48,9 +51,9 @@ def tables(
     target, llvm
         As in `targets`.
     out
-        A folder to write them to; for `format="c"`, the header file.
+        A folder to write them to; for the formats "c" and "html", the one file.
     format
-        The format of what is written.
+        The format of what is written: "c" is a header, and "html" the explorer's page.
 
     Examples
     --------
@@ -72,9 +75,9 @@ def tables(
     }
     if out is None:
         return built
-    if format == "c":
+    if format in SINGLE_FILES:
         with whole_file(out) as file:
-            file.write(c_header(chosen).encode())
+            file.write(SINGLE_FILES[format](chosen).encode())
         return built
     check_folder(out)
     for name, table in built.items():

@@ -1,0 +1,145 @@
+"""What the explorer looks its answers up in, filled from the kernel. page/lookup.js reads it.
+
+At a fixed workgroup size, each figure is the least of three: those with only the vector registers,
+only the SGPRs or only the LDS in use. So each of these resources has a table, with a row for each
+step of the size and a column for each step of the resource.
+
+A list of `ends` holds the last value on each step, and its own last is MAX_VALUE.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, by_shape, has_wgp_mode
+from occsweep.facts.releases import read_rows
+from occsweep.grids.steps import step_ends
+from occsweep.kernel.advice import why_blocked
+from occsweep.kernel.columns import INPUTS, OUTPUTS
+from occsweep.lookup.names import stem, stems_by_spelling
+from occsweep.rows.inputs import prepare
+from occsweep.rows.route import Kernels, results
+
+_INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
+_BLOCKERS = (*_INPUTS, "no_room")
+# Every pair of VGPR and AGPR counts is evaluated, so the work grows as the square of this.
+_MAX_FILE_WITH_AGPRS = 4096
+
+Json = dict[str, Any]
+
+
+class _Pool(dict[Hashable, int]):
+    """Rows and phrases recur, so each is stored once and known by its index."""
+
+    def add(self, item: Hashable) -> int:
+        return self.setdefault(item, len(self))
+
+
+def explorer_tables(chosen: Sequence[Target]) -> Json:
+    pool = _Pool()
+    groups = by_shape(chosen)
+    shapes = [_shape(group[0], pool) for group in groups]
+    shape_of = {each: index for index, group in enumerate(groups) for each in group}
+    targets = [
+        {
+            "name": each.name,
+            "stem": stem(each),
+            "shape": shape_of[each],
+            "unit": "WGP" if has_wgp_mode(each) and not each.cu_mode else "CU",
+            "reasons": [pool.add(why_blocked(each, name)) for name in _BLOCKERS],
+        }
+        for each in chosen
+    ]
+    stems = stems_by_spelling(chosen)
+    return {
+        "blockers": OUTPUTS["blocked_by"].labels,
+        "reasonOrder": _BLOCKERS,
+        "stems": list(stems.items()),
+        "products": [
+            row["product"] for row in read_rows("products.csv") if row["product"] in stems
+        ],
+        "targets": targets,
+        "shapes": shapes,
+        "pool": list(pool),
+    }
+
+
+def _shape(target: Target, pool: _Pool) -> Json:
+    sizes, sgprs, lds = (step_ends(target, name, MAX_VALUE) for name in ("wg_size", "sgprs", "lds"))
+    pairs, examples = _register_pairs(target)
+    return {
+        "llvm": target.llvm,
+        "waveSize": target.wave_size,
+        "maxWaves": target.max_waves,
+        "simds": target.simds,
+        "agprs": target.agprs,
+        "limits": {name: INPUTS[name].limit(target.hardware) for name in _INPUTS},
+        "sizeEnds": sizes,
+        "wavesInSize": [size // target.wave_size for size in sizes],
+        "vgprs": pairs | _table(target, sizes, examples, "occupancy_vgprs", pool),
+        "sgprs": {"ends": sgprs} | _table(target, sizes, {"sgprs": sgprs}, "occupancy_sgprs", pool),
+        "lds": {"ends": lds} | _table(target, sizes, {"lds": lds}, "occupancy_wg_lds", pool),
+    }
+
+
+def _table(
+    target: Target, sizes: list[int], columns: Mapping[str, Any], alone: str, pool: _Pool
+) -> Json:
+    """`columns` has the inputs of each column, and `alone` names the compiler's limit for them."""
+    outputs = {
+        "compiler": alone,
+        "workgroups": "workgroups",
+        "resident": "resident_occupancy",
+        "blockedBy": "blocked_by",
+    }
+    figures = _figures(target, {"wg_size": np.c_[sizes], **columns}, list(outputs.values()))
+    return {
+        key: [pool.add(tuple(row)) for row in values.tolist()]
+        for key, values in zip(outputs, figures, strict=True)
+    }
+
+
+def _figures(target: Target, inputs: Mapping[str, Any], names: list[str]) -> list[NDArray[Any]]:
+    """Outputs in the shape to which the inputs broadcast. Text is its label's index; null is 0."""
+    arrays = dict(zip(inputs, np.broadcast_arrays(*inputs.values()), strict=True))
+    given = {name: prepare(name, array.ravel()) for name, array in arrays.items()}
+    table = results(Kernels.on(target, given), names)
+    figures = []
+    for name in names:
+        column = table[name].combine_chunks()
+        numbers = column.indices.fill_null(0) if OUTPUTS[name].labels else column
+        figures.append(numbers.to_numpy().reshape(arrays["wg_size"].shape))
+    return figures
+
+
+def _register_pairs(target: Target) -> tuple[Json, dict[str, NDArray[Any]]]:
+    """The column of each pair of VGPR and AGPR counts, and one pair from each column.
+
+    The two counts act together, so each step of the VGPRs has its own steps of the AGPRs.
+    """
+    if target.agprs != "none" and target.vgpr_file > _MAX_FILE_WITH_AGPRS:
+        raise ValueError(
+            f"{target} has a vgpr_file of {target.vgpr_file}; with AGPRs,"
+            f" the explorer takes at most {_MAX_FILE_WITH_AGPRS}"
+        )
+    last_change = max(step_ends(target, "vgprs", MAX_VALUE)[-2], MAX_REGISTER_CLASS)
+    vgprs = np.arange(last_change + 2)
+    agprs = np.arange(2) if target.agprs == "none" else vgprs
+    # Pairs that agree in these figures for a workgroup of one wave agree in all, at every size.
+    inputs = {"wg_size": 1, "vgprs": np.c_[vgprs], "agprs": agprs}
+    figures = _figures(target, inputs, ["occupancy_vgprs", "workgroups", "blocked_by"])
+    keys = np.ravel_multi_index(tuple(figures), [int(each.max()) + 1 for each in figures])
+    _, first, columns = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+    ends, rows = _runs(columns.reshape(keys.shape))
+    by_agprs = [{"ends": agpr_ends, "columns": row.tolist()} for agpr_ends, row in map(_runs, rows)]
+    examples = dict(zip(("vgprs", "agprs"), np.unravel_index(first, keys.shape), strict=True))
+    return {"ends": ends, "byAgprs": by_agprs}, examples
+
+
+def _runs(items: NDArray[Any]) -> tuple[list[int], NDArray[Any]]:
+    """The end of each run of equal items, and its item. The last run goes on for ever."""
+    differs = (items[:-1] != items[1:]).reshape(len(items) - 1, -1).any(axis=1)
+    ends = np.flatnonzero(differs).tolist()
+    return [*ends, MAX_VALUE], items[[*ends, -1]]

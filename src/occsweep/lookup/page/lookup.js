@@ -1,0 +1,69 @@
+// Answers, looked up in the tables that explorer_tables.py fills from the kernel.
+// A kernel is {wg_size, vgprs, agprs, sgprs, lds}.
+"use strict";
+
+const TABLES = JSON.parse(document.getElementById("tables").textContent);
+const TARGETS = TABLES.targets.map((target) => ({ ...target, ...TABLES.shapes[target.shape] }));
+
+function stepOf(ends, value) {
+  return ends.findIndex((end) => value <= end);
+}
+
+/** The last value on each step of an input, on which no answer changes. */
+function stepEnds(target, input) {
+  return input === "wg_size" ? target.sizeEnds : target[input].ends;
+}
+
+/** The figures with only one resource in use. That of "vgprs" takes in the AGPRs. */
+function lookUpAlone(target, resource, kernel) {
+  const table = target[resource];
+  const row = stepOf(target.sizeEnds, kernel.wg_size);
+  let column = stepOf(table.ends, kernel[resource]);
+  if (resource === "vgprs") {
+    const byAgprs = table.byAgprs[column];
+    column = byAgprs.columns[stepOf(byAgprs.ends, kernel.agprs)];
+  }
+  const cell = (rows) => TABLES.pool[rows[row]][column];
+  return {
+    compiler: cell(table.compiler),
+    workgroups: cell(table.workgroups),
+    resident: cell(table.resident),
+    blockedBy: TABLES.blockers[cell(table.blockedBy)],
+  };
+}
+
+/** Each figure is the least that any resource allows. */
+function lookUp(target, kernel) {
+  const alone = {
+    vgprs: lookUpAlone(target, "vgprs", kernel),
+    sgprs: lookUpAlone(target, "sgprs", kernel),
+    lds: lookUpAlone(target, "lds", kernel),
+  };
+  const least = (figure) => Math.min(...Object.values(alone).map((each) => each[figure]));
+  const wavesEach = target.wavesInSize[stepOf(target.sizeEnds, kernel.wg_size)];
+  return {
+    alone,
+    compiler: least("compiler"),
+    workgroups: least("workgroups"),
+    resident: least("resident"),
+    wavesEach,
+    wavesInAll: wavesEach * least("workgroups"),
+  };
+}
+
+/** Phrases for why a kernel cannot launch. A lack of room is named only if nothing is too large. */
+function whyBlocked(target, answer) {
+  const named = Object.values(answer.alone).flatMap((each) => each.blockedBy.split("+"));
+  const reasons = TABLES.reasonOrder.filter((name) => named.includes(name));
+  const tooLarge = reasons.filter((name) => name !== "no_room");
+  return (tooLarge.length ? tooLarge : reasons).map(
+    (name) => TABLES.pool[target.reasons[TABLES.reasonOrder.indexOf(name)]],
+  );
+}
+
+/** The largest value of a resource with which it alone allows `waves`; undefined if none does. */
+function mostFor(target, resource, kernel, waves) {
+  return stepEnds(target, resource).findLast(
+    (end) => lookUpAlone(target, resource, { ...kernel, [resource]: end }).resident >= waves,
+  );
+}

@@ -1,0 +1,145 @@
+// One GPU's answer: its figures, what limits them, and what would gain a wave.
+"use strict";
+
+function addResult(key, change) {
+  const panel = byId(`${key}-result`);
+  const parts = addTemplate(panel, "result-template");
+
+  /** Following advice replaces its button, so the focus needs a new place. */
+  function follow(way) {
+    change(way);
+    (parts.advice.querySelector("button") ?? panel).focus({ preventScroll: true });
+  }
+
+  return (state) => {
+    if (!state[key]) return;
+    const { target } = state[key];
+    const answer = lookUp(target, state);
+    showFigures(parts, state[key], answer);
+    showSlots(parts, target, answer);
+    if (answer.workgroups) showLimits(parts, target, state, answer);
+    else showBlocked(parts, target, answer);
+    showAdvice(parts, target, state, answer, follow);
+  };
+}
+
+function slotsUsed(target, answer) {
+  const [used, all] = [answer.wavesInAll, target.maxWaves * target.simds];
+  return { used, all, percent: `${Math.round((100 * used) / all)}%` };
+}
+
+function showFigures(parts, { spelling, target }, answer) {
+  const { used, all, percent } = slotsUsed(target, answer);
+  const about = [target.name, `waves of ${target.waveSize} threads`];
+  parts.name.textContent = spelling;
+  parts.about.textContent = about.filter((text) => text !== spelling).join(" · ");
+  parts.resident.textContent = answer.resident;
+  parts.most.textContent = `of ${target.maxWaves} per SIMD`;
+  parts.compiler.textContent = answer.compiler;
+  parts.release.textContent = `in LLVM ${target.llvm}`;
+  parts.percent.textContent = percent;
+  parts.slots.textContent = `${used} of ${all}`;
+}
+
+/** A row of slots for each SIMD. Workgroups take turns at two shades. */
+function showSlots(parts, target, { workgroups, wavesEach }) {
+  const cells = [];
+  for (let simd = 0; simd < target.simds; simd++) {
+    cells.push(html("span", {}, `SIMD ${simd}`));
+    for (let slot = 0; slot < target.maxWaves; slot++) {
+      const workgroup = Math.floor((slot * target.simds + simd) / wavesEach);
+      const shade = workgroup % 2 ? "odd" : "even";
+      cells.push(html("i", { class: workgroup < workgroups ? shade : "free" }));
+    }
+  }
+  parts.simds.style.setProperty("--slots", target.maxWaves);
+  parts.simds.replaceChildren(...cells);
+  const held = `${counted(workgroups, "workgroup")} of ${counted(wavesEach, "wave")}`;
+  parts.workgroups.textContent = `One ${target.unit} holds ${workgroups ? held : "no workgroup"}`;
+}
+
+/** The compiler's three limits. One of them is that of the workgroup size and LDS together. */
+function showLimits(parts, target, kernel, answer) {
+  const withoutLds = lookUpAlone(target, "lds", { ...kernel, lds: 0 });
+  const ldsMatters = ["compiler", "resident"].some(
+    (key) => withoutLds[key] > answer.alone.lds[key],
+  );
+  const vectors = kernel.agprs && target.agprs !== "none" ? "VGPRs + AGPRs" : "VGPRs";
+  const limits = [
+    { resource: "vgprs", label: vectors, cause: vectors },
+    { resource: "sgprs", label: "SGPRs", cause: "SGPRs" },
+    { resource: "lds", label: "Size and LDS", cause: ldsMatters ? "LDS" : "workgroup size" },
+  ];
+  const causes = [];
+  const rows = limits.map(({ resource, label, cause }) => {
+    const waves = answer.alone[resource].compiler;
+    const limiting = waves === answer.compiler && waves < target.maxWaves;
+    if (limiting) causes.push(cause);
+    const bar = html("i", {});
+    bar.style.setProperty("--share", Math.min(waves / target.maxWaves, 1));
+    const cells = [html("span", {}, label), bar, html("span", {}, `allow ${waves}`)];
+    return html("li", { class: limiting ? "limiting" : "" }, ...cells);
+  });
+  parts.limits.replaceChildren(...rows);
+
+  const fewer = answer.resident < answer.compiler;
+  if (!causes.length && fewer) {
+    // An older LLVM can see no limit where the hardware has one.
+    const holding = limits.filter(
+      (each) => answer.alone[each.resource].resident === answer.resident,
+    );
+    causes.push(...holding.map((each) => each.cause));
+  }
+  parts.limiter.textContent = causes.length ? `Limited by ${listed(causes)}` : "At the GPU's limit";
+  parts.gap.textContent = fewer
+    ? `In whole workgroups, only ${answer.resident} of the compiler's ${answer.compiler} waves fit.`
+    : "";
+  parts.blocked.textContent = "";
+}
+
+function showBlocked(parts, target, answer) {
+  const reasons = whyBlocked(target, answer).join("; ");
+  parts.limiter.textContent = "Cannot launch";
+  parts.blocked.textContent = `${reasons.startsWith(target.name) ? reasons : capitalised(reasons)}.`;
+  parts.limits.replaceChildren();
+  parts.gap.textContent = "";
+}
+
+function capitalised(text) {
+  return text[0].toUpperCase() + text.slice(1);
+}
+
+function showAdvice(parts, target, kernel, answer, follow) {
+  const buttons = waysToGain(target, kernel).map((way) => {
+    const waves = counted(lookUp(target, { ...kernel, ...way }).resident, "wave");
+    const words = [html("span", {}, inWords(way, kernel)), " ", html("b", {}, `→ ${waves}`)];
+    const button = html("button", { type: "button" }, ...words);
+    button.addEventListener("click", () => follow(way));
+    return button;
+  });
+  const none = html("p", {}, "Nothing to do: no kernel gets more on this GPU.");
+  parts.goal.textContent = answer.workgroups ? "To gain a wave" : "To make it launch";
+  parts.advice.replaceChildren(...(buttons.length ? buttons : [none]));
+}
+
+function inWords(way, kernel) {
+  const phrases = Object.entries(way).map(([input, value]) => {
+    if (input === "wg_size") return `workgroups of ${amount(input, value)}`;
+    if (value === 0) return `no ${INPUTS[input].label}`;
+    return `at most ${amount(input, value)}${input === "lds" ? " of LDS" : ""}`;
+  });
+  // A kernel's LDS often grows with its workgroup, which would undo the gain.
+  if (way.wg_size > kernel.wg_size && kernel.lds > 0 && !("lds" in way))
+    phrases.push("the same LDS");
+  return `Use ${listed(phrases)}`;
+}
+
+/** One line, for screen readers and for the foot of a narrow screen. */
+function showSummary(state) {
+  const lines = gpusOf(state).map(({ spelling, target }) => {
+    const answer = lookUp(target, state);
+    const waves = `${counted(answer.resident, "wave")}, ${slotsUsed(target, answer).percent}`;
+    return `${spelling}: ${answer.workgroups ? waves : "cannot launch"}`;
+  });
+  byId("summary").textContent = lines.join(" · ");
+}

@@ -1,0 +1,412 @@
+"""The explorer in Chromium, opened from a file, against the kernel."""
+
+import random
+import re
+import shutil
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import occsweep
+from occsweep.facts.releases import read_rows
+from occsweep.kernel.advice import why_blocked
+from support import HUGE, shapes
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
+KERNEL = {"wg_size": 512, "vgprs": 96, "agprs": 0, "sgprs": 40, "lds": 8192}
+ODD = [
+    occsweep.target("gfx1200-dvgpr32"),
+    occsweep.what_if("gfx942", "roomy", vgpr_file=2048, max_waves=12, lds_granule=1000,
+                     lds_per_workgroup=30001),
+    occsweep.what_if("gfx908", "narrow", simds=1, barriers=3),
+]  # fmt: skip
+
+# Goes to each address in turn and reads the page, then presses each button of advice.
+VISIT = """(addresses) => {
+    const part = (name) => document.querySelector(`#target-result [data-part=${name}]`);
+    const fields = ["wg_size", "vgprs", "agprs", "sgprs", "lds"];
+    // The page is kept from writing the address, which is slow, and can then go back to it.
+    const setAddress = history.replaceState.bind(history, null, "");
+    history.replaceState = () => {};
+    const load = () => dispatchEvent(new HashChangeEvent("hashchange"));
+    return addresses.map((address) => {
+        setAddress(address);
+        load();
+        const seen = {ways: []};
+        for (const name of ["resident", "compiler", "percent", "slots", "limiter", "blocked"])
+            seen[name] = part(name).textContent;
+        seen.limits = [...part("limits").children].map((row) => row.lastChild.textContent);
+        seen.filled = part("simds").querySelectorAll(".odd, .even").length;
+        const count = part("advice").querySelectorAll("button").length;
+        for (let index = 0; index < count; index++) {
+            if (index) load();
+            const button = part("advice").children[index];
+            button.click();
+            const values = fields.map((id) => [id, Number(document.getElementById(id).value)]);
+            seen.ways.push([button.textContent, Object.fromEntries(values)]);
+        }
+        return seen;
+    });
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def every_target(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explorer") / "explorer.html"
+    occsweep.tables(format="html", out=path)
+    return path
+
+
+@pytest.fixture
+def visit(browser, every_target):
+    """Opens the page. It must then raise no error, open no dialog and ask for nothing."""
+    pages, faults = [], []
+
+    def open_page(state=None, path=every_target, width=1280, **options):
+        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda ask: ask.url == path.as_uri() or faults.append(ask.url))
+        page.goto(path.as_uri() + (address(state) if state else ""))
+        pages.append(page)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
+def address(state):
+    return "#" + (state if isinstance(state, str) else urlencode(state))
+
+
+def part(page, name, key="target"):
+    return page.locator(f"#{key}-result [data-part={name}]")
+
+
+def fields(page):
+    return {name: int(page.input_value(f"#{name}")) for name in INPUTS}
+
+
+def in_address(page):
+    return dict(parse_qsl(urlsplit(page.evaluate("location.href")).fragment))
+
+
+def resident(target, kernel):
+    return occsweep.occupancy(target, **kernel).resident_occupancy
+
+
+def check_shown(page, target, key="target"):
+    truth = occsweep.occupancy(target, **fields(page))
+    assert part(page, "resident", key).inner_text() == str(truth.resident_occupancy)
+    assert part(page, "compiler", key).inner_text() == str(truth.occupancy)
+
+
+def random_kernel(rng, target):
+    """Mostly one that launches, often on or beside a step, and sometimes far beyond the GPU."""
+
+    def value(top, grain, lowest=0):
+        anywhere = int(rng.random() ** 2 * top)
+        near_step = anywhere // grain * grain + rng.choice([0, 1])
+        beyond = rng.choice([top, top + 1, rng.randrange(top, 4 * top), HUGE])
+        return max(rng.choices([anywhere, near_step, beyond], [8, 10, 1])[0], lowest)
+
+    uses_agprs = rng.random() < (0.05 if target.agprs == "none" else 0.6)
+    return {
+        "wg_size": value(1024, 32, 1),
+        "vgprs": value(target.vgpr_addressable, 4),
+        "agprs": value(256, 4) if uses_agprs else 0,
+        "sgprs": value(target.max_sgprs, 8),
+        "lds": value(target.hardware.lds_per_workgroup, 512),
+    }
+
+
+def check_answer(target, kernel, seen):
+    truth = occsweep.occupancy(target, **kernel)
+    waves = truth.workgroups * -(-kernel["wg_size"] // target.wave_size)
+    slots = target.max_waves * target.simds
+    assert int(seen["resident"]) == truth.resident_occupancy
+    assert int(seen["compiler"]) == truth.occupancy
+    assert (seen["slots"], seen["filled"]) == (f"{waves} of {slots}", waves)
+    assert abs(int(seen["percent"][:-1]) - 100 * waves / slots) <= 0.5
+    if not truth.launchable:
+        assert seen["limiter"] == "Cannot launch"
+        assert seen["blocked"].lower() == why_blocked(target, truth.blocked_by).lower() + "."
+        return
+    alone = truth.occupancy_vgprs, truth.occupancy_sgprs, truth.occupancy_wg_lds
+    assert (seen["limits"], seen["blocked"]) == ([f"allow {each}" for each in alone], "")
+    words = {"wg_lds": "LDS|workgroup size", "vgprs": "VGPRs", "sgprs": "SGPRs"}
+    named = "+".join(name for name in words if re.search(words[name], seen["limiter"]))
+    if truth.occupancy < target.max_waves:
+        assert named == truth.limited_by
+    else:
+        assert bool(named) == (truth.resident_occupancy < target.max_waves)
+
+
+def check_advice(target, kernel, ways):
+    now = resident(target, kernel)
+    assert bool(ways) == (now < target.max_waves)
+    for words, followed in ways:
+        assert now < resident(target, followed) == int(re.search(r"→ (\d+) wave", words)[1])
+        for name in INPUTS[1:]:
+            assert followed[name] <= kernel[name]
+            if followed[name] < kernel[name]:  # it asks for no more than it must
+                assert resident(target, followed | {name: followed[name] + 1}) <= now
+
+
+@pytest.mark.parametrize(
+    ("chosen", "each"),
+    [(occsweep.targets(), 2), (shapes(24), 20), (shapes(22), 8), (shapes(18), 8), (ODD, 60)],
+    ids=["all", "shapes", "llvm22", "llvm18", "what-ifs"],
+)
+def test_random_kernels(visit, tmp_path, chosen, each):
+    occsweep.tables(chosen, format="html", out=tmp_path / "page.html")
+    page = visit(path=tmp_path / "page.html")
+    page.add_style_tag(
+        content="main { display: none }"
+    )  # laying it out would take most of the time
+    rng = random.Random(each)
+    cases = [(target, random_kernel(rng, target)) for target in chosen for _ in range(each)]
+    addresses = [address({"target": target.name, **kernel}) for target, kernel in cases]
+    for (target, kernel), seen in zip(cases, page.evaluate(VISIT, addresses), strict=True):
+        print(target, kernel, seen)
+        check_answer(target, kernel, seen)
+        check_advice(target, kernel, seen["ways"])
+
+
+def test_the_words_for_a_published_case(visit):
+    page = visit({"target": "MI250X", **KERNEL})
+    shown = [part(page, name).inner_text() for name in ("resident", "compiler", "percent")]
+    assert shown == ["4", "5", "50%"]
+    expect(part(page, "limiter")).to_have_text("Limited by VGPRs")
+    expect(part(page, "advice").get_by_role("button")).to_have_text(
+        [
+            "Use at most 80 VGPRs → 6 waves",
+            "Use workgroups of 640 threads and the same LDS → 5 waves",
+        ]
+    )
+    page.fill("#lds", "40k")
+    expect(part(page, "limiter")).to_have_text("Limited by LDS")
+    page.fill("#lds", "65537")
+    expect(part(page, "blocked")).to_have_text("More than 65536 bytes of LDS.")
+
+
+def test_picking_gpus_and_sharing_the_link(visit):
+    page = visit()
+    offered = page.locator("#target option").evaluate_all("all => all.map((each) => each.value)")
+    assert {row["product"] for row in read_rows("products.csv")} <= set(offered)
+    assert {target.processor for target in occsweep.targets()} <= set(offered)
+    expect(page.locator("#compare-result")).to_be_hidden()
+
+    page.select_option("#target", "RX 7900 XTX")
+    page.select_option("#target-mode", label="Wave64, CU mode")
+    page.select_option("#compare", "gfx950")
+    page.fill("#vgprs", "130")
+    page.fill("#lds", "20k")
+    page.press("#lds", "Enter")
+    other = visit(urlsplit(page.evaluate("location.href")).fragment)
+    for each in page, other:
+        assert (fields(each)["vgprs"], fields(each)["lds"]) == (130, 20480)
+        assert each.input_value("#target-mode") == "gfx1100-w64-cu"
+        check_shown(each, "gfx1100-w64-cu")
+        check_shown(each, "gfx950", "compare")
+        expect(each.locator("#compare-map")).to_be_visible()
+        expect(each.locator("#lds-chart .resident")).to_have_count(2)
+
+    page.select_option("#compare", "")
+    expect(page.locator("#compare-map")).to_be_hidden()
+    assert "compare" not in in_address(page)
+
+
+def test_copying_the_link(visit):
+    page = visit(permissions=["clipboard-read", "clipboard-write"])
+    page.click("#copy")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()").endswith("&sgprs=48&lds=8192")
+
+
+def test_other_spellings_in_the_address(visit):
+    page = visit()
+    for name in [
+        "GFX90A:sramecc+:xnack-",
+        "AMD Instinct MI355X",
+        "rx7900xtx-w64",
+        "gfx940",
+        "fiji",
+    ]:
+        page.evaluate("(hash) => { location.hash = hash }", f"target={name}")
+        expect(page.locator("#target-result header")).to_contain_text(occsweep.target(name).name)
+        expect(page.locator("#address-problems")).to_be_hidden()
+
+
+def test_a_bad_address_gets_messages_and_stays_text(visit):
+    markup = "<img src=x onerror=alert(1)>"
+    bad = {"target": markup, "compare": "toString", "wg_size": 0, "vgprs": -4, "agprs": "1.5"}
+    page = visit(urlencode(bad | {"sgprs": 90, "lds": "9" * 5000, "__proto__": 1}) + "&%zz<b>")
+    messages = page.locator("#address-problems p").all_inner_texts()
+    for message, text in zip(messages, [*bad.values(), "999…", "__proto__", "%zz<b>"], strict=True):
+        assert f'{text}"' in message
+    assert page.locator("img, #address-problems p *").count() == 0
+    assert fields(page) == fields(visit()) | {"sgprs": 90}
+    check_shown(page, "MI300X")
+
+
+@pytest.mark.parametrize("text", ["abc", "-1", "1.5", "1e3", "9,6", "<b>", "2147483648"])
+def test_a_bad_typed_value_gets_a_message(visit, text):
+    page = visit(KERNEL)
+    page.fill("#vgprs", text)
+    expect(page.locator("#vgprs-problem")).to_contain_text(f'"{text}" is ')
+    expect(page.locator("#vgprs")).to_have_attribute("aria-invalid", "true")
+    assert in_address(page)["vgprs"] == "96"
+    page.fill("#vgprs", "64")
+    expect(page.locator("#vgprs-problem")).to_be_hidden()
+    check_shown(page, "MI300X")
+
+
+# The waves that a line passes through above each of some shares of the x axis, read off its grid.
+READ_CHART = """(chart, shares) => {
+    const [zero, next] = chart.querySelectorAll(".grid");
+    const tick = Number(chart.querySelectorAll(".y.tick")[1].textContent);
+    const [left, right, base] = [zero.x1, zero.x2, zero.y1].map((each) => each.baseVal.value);
+    const height = (base - next.y1.baseVal.value) / tick;
+    return [".resident", ".compiler"].map((name) => {
+        const path = chart.querySelector(name).getAttribute("d");
+        const steps = [...path.matchAll(/([\\d.]+)H([\\d.]+)/g)];
+        return shares.map((share) => {
+            const step = steps.find((each) => Number(each[2]) >= left + share * (right - left));
+            return Math.round((base - Number(step[1])) / height);
+        });
+    });
+}"""
+
+
+@pytest.mark.parametrize(("name", "agprs"), [("gfx950", 20), ("gfx1100", 0)])
+def test_the_charts_draw_the_kernels_steps(visit, name, agprs):
+    target, kernel = occsweep.target(name), KERNEL | {"wg_size": 192, "vgprs": 41, "agprs": agprs}
+    page = visit({"target": name, **kernel})
+    tops = {"wg_size": 1024, "vgprs": target.vgpr_addressable, "sgprs": target.max_sgprs}
+    for axis, top in (tops | {"lds": target.lds_per_workgroup}).items():
+        values = list(range(1, top + 1, 1 + top // 1100))
+        shares = [(value - 0.5) / top for value in values]
+        columns = ["resident_occupancy", "occupancy"]
+        truth = occsweep.evaluate(target, **kernel | {axis: values}, columns=columns)
+        drawn = page.locator(f"#{axis}-chart").evaluate(READ_CHART, shares)
+        assert drawn == list(truth.to_pydict().values()), axis
+
+    page.locator("#wg_size-chart .canvas").click()
+    assert fields(page)["wg_size"] in (480, 512)  # about the middle, in whole waves
+    check_shown(page, target)
+
+
+def test_a_click_on_the_map_lands_on_the_level_that_is_drawn_there(visit):
+    page = visit({"target": "gfx942", **KERNEL, "wg_size": 256, "agprs": 8})
+    rng, levels = random.Random(0), set()
+    for _ in range(25):
+        box = page.locator("#target-map .blocked").evaluate(
+            "(e) => e.getBoundingClientRect().toJSON()"
+        )
+        across, up = rng.random() ** 2, rng.random() ** 2
+        x, y = (
+            int(box["left"] + 2 + across * 0.98 * box["width"]),
+            int(box["bottom"] - 2 - up * 0.98 * box["height"]),
+        )
+        page.mouse.click(x, y)
+        kernel = fields(page)
+        assert kernel["vgprs"] == pytest.approx(512 * (x - box["left"]) / box["width"], abs=4)
+        assert kernel["lds"] == pytest.approx(65536 * (box["bottom"] - y) / box["height"], abs=600)
+        # The topmost box under the marker is the level that it stands on.
+        share = page.locator("#target-map svg").evaluate("""(map) => {
+            const {cx, cy} = map.querySelector(".point");
+            const point = new DOMPoint(cx.baseVal.value - 0.01, cy.baseVal.value + 0.01);
+            const levels = [...map.querySelectorAll(".level")];
+            const level = levels.findLast((e) => e.isPointInFill(point));
+            return Number(level?.parentNode.style.getPropertyValue("--share") ?? 0);
+        }""")
+        assert share * 8 == resident("gfx942", kernel)
+        levels.add(share * 8)
+    assert len(levels) >= 5 and 0 in levels
+
+
+def test_the_keyboard_alone(visit):
+    page = visit({"target": "MI300X", **KERNEL})
+
+    def tab_to(selector):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.evaluate("(wanted) => document.activeElement.matches(wanted)", selector):
+                assert (
+                    page.evaluate("getComputedStyle(document.activeElement).outlineStyle") != "none"
+                )
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    tab_to("#target")
+    page.keyboard.type("gfx90a")
+    tab_to("#wg_size-slider")
+    page.keyboard.press("ArrowLeft")
+    tab_to("#vgprs")
+    page.keyboard.type("200")
+    assert fields(page) == KERNEL | {"wg_size": 448, "vgprs": 200}
+    before = resident("gfx90a", fields(page))
+    tab_to("#target-result button")
+    page.keyboard.press("Enter")
+    assert resident("gfx90a", fields(page)) > before
+    tab_to("#target-map .canvas")
+    kernel = fields(page)
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("ArrowLeft")
+    assert fields(page) == kernel | {"lds": 9216, "vgprs": kernel["vgprs"] - 8}
+    check_shown(page, "gfx90a")
+    page.wait_for_url(re.compile("target=gfx90a&wg_size=448&.*lds=9216"))
+
+
+@pytest.mark.parametrize("width", [320, 390, 768, 1024, 1440])
+def test_nothing_is_wider_than_the_screen(visit, width):
+    state = {"target": "RX 7900 XTX-w64", "compare": "gfx10-1-generic", "sgprs": "x" * 99}
+    page = visit(state, width=width)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    for key in "target", "compare":
+        assert page.locator(f"#{key}-map .blocked").bounding_box()["width"] > 150
+
+
+def luminance(colour):
+    channels = [int(each) / 255 for each in re.findall(r"\d+", colour)[:3]]
+    red, green, blue = (
+        c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels
+    )
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_stands_out_in_light_and_dark(visit, scheme):
+    """WCAG asks for a contrast of 4.5."""
+    page = visit({"compare": "gfx1100"}, color_scheme=scheme)
+
+    def light_of(selector, style):
+        return luminance(
+            page.locator(selector).first.evaluate(f"(e) => getComputedStyle(e).{style}")
+        )
+
+    panel = light_of(".panel", "backgroundColor")
+    assert (panel > 0.5) == (scheme == "light")
+    for selector in "label", ".hint", "#target-result h2", "#compare-result h2":
+        darker, lighter = sorted([panel, light_of(selector, "color")])
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, selector

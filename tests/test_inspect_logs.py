@@ -107,6 +107,13 @@ def test_remarks_and_pasted_blocks_in_one_text():
     assert list(kernels(text, target="gfx90a")) == ["scale", "shift", ""]
 
 
+@pytest.mark.parametrize(("old", "new"), [(" ", "\xa0"), ("; ", "  ;\t"), ("\n", "\r\n\r\n> ")])
+def test_a_block_pasted_from_elsewhere(old, new):
+    text = (FIELD / "kernel-info.txt").read_text()
+    pasted = text.replace(old, new).encode()
+    assert kernels(pasted, target="gfx90a") == kernels(text.encode(), target="gfx90a")
+
+
 def test_a_pasted_function_needs_no_metadata():
     text = (SAMPLES / "gfx942.s").read_text()
     pasted = text[text.index("\t.protected\tcopy") : text.index("; WaveLimiterHint")]

@@ -15,7 +15,7 @@ from occsweep.reports.builds import Build, read_build
 from occsweep.reports.inspect import advice_for, chosen_columns, figures, least_occupancy
 from occsweep.rows.files import check_output
 
-_BATCH = 5_000
+_BATCH = 2_000
 _SETTLED_BY = {"wg_size": "--wg-size", "sgprs": "the code object", "lds": "--dynamic-lds"}
 
 
@@ -98,9 +98,15 @@ def _print_worst_first(build: Build) -> None:
     }
     hidden = [name for name, shown in is_shown.items() if not shown]
 
+    # Taking rows from a column in chunks copies all of it, so the long ones are read cell by cell.
+    files, names = table["file"], table["name"]
+    short = table.drop_columns(["file", "kernel", "name"]).combine_chunks()
+
     def readable(rows: pa.Array) -> pa.Table:
-        pairs = zip(table.take(rows).to_pylist(), rows.to_pylist(), strict=True)
-        lines = [_readable(row, advice[index]) for row, index in pairs]
+        lines = [
+            _readable(row, advice[at]) | {"file": files[at].as_py(), "kernel": names[at].as_py()}
+            for row, at in zip(short.take(rows).to_pylist(), rows.to_pylist(), strict=True)
+        ]
         return pa.Table.from_pylist(lines).drop_columns(hidden)
 
     batches = (order.slice(start, _BATCH) for start in range(0, len(order), _BATCH))
@@ -131,6 +137,4 @@ def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
         "padded from": used if row["padded"] else None,
         "limited by": advice.limited_by,
         "to gain a wave": advice.text,
-        "file": row["file"],
-        "kernel": row["name"],
     }

@@ -7,7 +7,8 @@ from occsweep.facts import Target
 from occsweep.readers.compiled.record import Found
 from occsweep.readers.compiled.remarks import printed_kernel
 
-MARKER = re.compile(rb"; Kernel info:\s[^;]{0,100}; (?:codeLenInByte|\w*Num[SV]gprs)")
+# Text that is copied from a web page may have no-break spaces.
+MARKER = re.compile(rb"Kernel\W{1,2}info:[^;]{1,100};\W{1,9}(?:codeLenInByte|\w*Num[SV]gprs)")
 
 _FIELDS = {
     "NumSgprs": "sgprs_before_20",
@@ -20,8 +21,8 @@ _FIELDS = {
     "NumVGPRsForWavesPerEU": "padded_vgprs",
     "Occupancy": "reported_occupancy",
 }
-_FIELD = re.compile(rf"; +({'|'.join(_FIELDS)}): +(\S+)")
-_HEADING = re.compile(r"; (Kernel|Function) info:")
+_FIELD = re.compile(rf";\s*({'|'.join(_FIELDS)}):\s*(\S+)")
+_HEADING = re.compile(r"(Kernel|Function)\sinfo:")
 _NAME = re.compile(r"(?:\.size\s|; -- Begin function)\s*([\w.$]+)")
 
 

@@ -57,7 +57,7 @@ class Reader:
 
     def tables(self, source: Source, problems: list[Exception]) -> Iterator[pa.Table]:
         rows = self._rows(source if isinstance(source, bytes) else os.fspath(source), problems)
-        while batch := list(islice(rows, 5_000)):
+        while batch := list(islice(rows, 1_000)):
             yield pa.Table.from_pylist(batch, FULL_SCHEMA)
 
     def _rows(self, source: str | bytes, problems: list[Exception]) -> Iterator[Row]:

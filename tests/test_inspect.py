@@ -146,6 +146,17 @@ def test_accum_offset_splits_the_registers(total, offset, stated, answer):
     assert (row["padded"], row["launchable"]) == (False, True)
 
 
+def test_agprs_that_hand_written_metadata_counts_apart_are_used():
+    stated = {".vgpr_count": 252, ".agpr_count": 204}
+    row = kernels(assembly("gfx942", stated, next_free_vgpr=456, accum_offset=252))["k"]
+    assert [row[key] for key in ("vgprs", "agprs", "used_vgprs", "padded")] == [
+        252,
+        204,
+        456,
+        False,
+    ]
+
+
 def test_sgprs_that_hand_written_metadata_leaves_out_are_no_padding():
     row = kernels(assembly("gfx942", {".sgpr_count": 78}, next_free_sgpr=78))["k"]
     assert (row["used_sgprs"], row["padded"], row["resident_occupancy"]) == (81, False, 7)

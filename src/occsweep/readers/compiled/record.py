@@ -156,10 +156,13 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
     block = _block_of(descriptor.vgprs, vgpr_block(target))
     used = stated(".vgpr_count", descriptor.vgprs)
     agprs = stated(".agpr_count")
-    if agprs is None and (offset := descriptor.accum_offset):
-        if max(used, offset) < block[0]:  # the metadata counts only the architectural VGPRs
+    # Metadata that is written by hand may count only the VGPRs below the AGPRs.
+    if (offset := descriptor.accum_offset) and agprs is None:
+        if max(used, offset) < block[0]:
             used = descriptor.vgprs
         agprs = min(max(min(used, block[-1]) - offset, 0), MAX_REGISTER_CLASS)
+    elif offset and agprs and used <= offset:
+        used = offset + agprs
     total = _within(block, used)
     vgprs, agprs = _split(target, total, agprs or 0)
 

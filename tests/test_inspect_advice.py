@@ -3,6 +3,7 @@
 import os
 import re
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,6 +94,11 @@ def test_advice_for_any_rows(target, rows):
         assert advice.changes or advice.limited_by in ("hardware", "cannot launch")
         for change in advice.changes:
             assert slow.occupancy(target, **row | change)["resident_occupancy"] > before
+
+
+def test_advice_for_a_goal():
+    found = advice_for(read_build(FIELD / "advice.hsaco"), goals=np.array([4, 8], np.int32))
+    assert [advice.text for advice in found] == ["LDS <= 16384", "VGPRs <= 64"]
 
 
 def test_the_words(cli):

@@ -16,14 +16,14 @@ from occsweep.rows.inputs import Input, checked
 from occsweep.rows.route import Kernels
 
 _INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
-_PHRASES = {
+PHRASES = {
     "wg_size": "workgroup size {}",
     "vgprs": "VGPRs <= {}",
     "sgprs": "SGPRs <= {}",
     "lds": "LDS <= {}",
     "waves_per_eu": "waves-per-eu maximum >= {}",
 }
-# New values, all needed at once, for any of the keys of _PHRASES. `vgprs` is a total.
+# New values, all needed at once, for any of the keys of PHRASES. `vgprs` is a total.
 Change = Mapping[str, int]
 _budget = lru_cache(maxsize=4096)(budget)
 
@@ -51,13 +51,19 @@ class _Kernel(NamedTuple):
     lds: int
 
 
-def advise(kernels: Kernels, usage: Usage | None = None) -> list[Advice]:
-    """The advice for each row. Without `usage`, a kernel uses all that it allocates."""
+def advise(
+    kernels: Kernels, usage: Usage | None = None, goals: NDArray[Any] | None = None
+) -> list[Advice]:
+    """The advice for each row. Without `usage`, a kernel uses all that it allocates.
+
+    `goals` is the resident occupancy for each to reach, where one more wave is not enough.
+    """
     codes, absent = kernels.targets.codes, Input(NONE, checked=True)
     columns = [
         0 if codes is None else codes,
         *(checked(key, kernels.inputs.get(key, absent)) for key in _INPUTS),
         *(usage or (NONE, NONE, 0)),
+        0 if goals is None else goals,
     ]
     rows = np.stack([np.broadcast_to(column, kernels.rows) for column in columns], axis=1)
     distinct, index = np.unique(rows, axis=0, return_inverse=True)
@@ -81,6 +87,7 @@ def _advice(
     used_vgprs: int,
     used_sgprs: int,
     capped: int,
+    goal: int,
 ) -> Advice:
     wg_size = None if size == NONE else size
     vgprs, agprs, sgprs, lds = (max(count, 0) for count in (vgprs, agprs, sgprs, lds))
@@ -94,27 +101,28 @@ def _advice(
     used = allocated
     if used_vgprs != NONE:
         used = _Kernel(wg_size, used_vgprs, max(used_sgprs, 0), lds)
-    changes = _changes(target, used, allocated if capped else used, now.resident_occupancy)
+    to_beat = max(now.resident_occupancy, goal - 1)
+    changes = _changes(target, used, allocated if capped else used, to_beat)
     if not changes:
         return Advice("hardware" if used == allocated else "padding", (), None)
-    phrases = _PHRASES | {"vgprs": "VGPRs <= {} with AGPRs"} if agprs else _PHRASES
+    phrases = PHRASES | {"vgprs": "VGPRs <= {} with AGPRs"} if agprs else PHRASES
     options = (" and ".join(phrases[k].format(v) for k, v in each.items()) for each in changes)
     return Advice("+".join(changes[0]), changes, ", or ".join(options))
 
 
-def _changes(target: Target, used: _Kernel, held: _Kernel, resident: int) -> tuple[Change, ...]:
+def _changes(target: Target, used: _Kernel, held: _Kernel, to_beat: int) -> tuple[Change, ...]:
     """One that keeps the workgroup size, and one of that alone; failing both, one that mixes them.
 
     `held` has the counts that stay allocated unless the waves-per-eu request changes.
     """
 
     def gains(change: Change) -> bool:
-        return bool(change) and _resident_after(target, used, held, change) > resident
+        return bool(change) and _resident_after(target, used, held, change) > to_beat
 
     def at(size: int | None) -> Iterator[Change]:
         resized = {"wg_size": size} if size and size != used.wg_size else {}
         # The next level may be out of reach, as the padding for 9 waves on gfx9 leaves only 8.
-        for goal in (resident + 1, resident + 2):
+        for goal in (to_beat + 1, to_beat + 2):
             cuts = _cuts(target, used, held, size, goal)
             if cuts is not None and gains(resized | cuts):
                 yield resized | cuts

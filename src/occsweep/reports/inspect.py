@@ -113,8 +113,8 @@ def _resident(kernels: Kernels) -> Numbers:
     return numbers(results(kernels, ["resident_occupancy"])[0])
 
 
-def advice_for(build: Build) -> list[Advice]:
-    """What limits each kernel, and what would gain it a wave."""
+def advice_for(build: Build, goals: Numbers | None = None) -> list[Advice]:
+    """What limits each kernel, and what would gain it a wave or bring it to its goal."""
     table, targets = build.table, build.launched.targets
     capped = np.zeros(len(table), bool)
     padded = np.flatnonzero(table["padded"].fill_null(False).to_numpy())
@@ -123,7 +123,7 @@ def advice_for(build: Build) -> list[Advice]:
         target = targets.distinct[0 if targets.codes is None else targets.codes[index]]
         capped[index] = _is_capped(target, row)
     usage = Usage(numbers(table["used_vgprs"]), numbers(table["used_sgprs"]), capped)
-    found = advise(build.launched, usage)
+    found = advise(build.launched, usage, goals)
     for index in np.flatnonzero(build.forbidden).tolist():
         least, most = (table[key][index].as_py() for key in ("min_wg_size", "max_wg_size"))
         allowed = f"exactly {most}" if least == most else f"at most {most}"

@@ -7,6 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import occsweep
+from occsweep.grids.space import space_of
 from occsweep.sweeps.plan import Plan
 from support import LONG_SWEEP, parts_in, staged_in, wait_for
 
@@ -78,8 +79,8 @@ def test_workers_need_this_release(cluster, tmp_path):
 
 
 def test_workers_get_small_descriptions():
-    axes = {"lds": range(10**8), "vgprs": "0:max"}
-    plan = Plan([occsweep.target("gfx942")], axes, ("occupancy",), "llvm", 0, 10**11)
+    space = space_of({"lds": range(10**8), "vgprs": "0:max"}, None, None)
+    plan = Plan([occsweep.target("gfx942")], space, {}, ("occupancy",), "llvm", 0, 10**11)
     assert len(pickle.dumps(next(plan.parts()))) < 4000
 
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import tomllib
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 import occsweep
 import slow
+from formulas import in_python
 from occsweep.facts import by_shape
 from occsweep.sweeps import layout, recipe
 from occsweep.sweeps.grid import STANDARD
@@ -148,6 +150,22 @@ def launchable_matrix_kernels(name):
     ) * (t.lds_per_workgroup // 1024 + 1)
 
 
+def ready_made_by_python(name):
+    definition = tomllib.loads((ROOT / "sweep" / f"{name}.toml").read_text())
+    inputs = {key: definition[key] for key in ("wg_size", "vgprs", "lds")}
+    counts = Counter()
+    for target in occsweep.targets(definition["target"]):
+        for values in product(*definition["axes"].values()):
+            row = dict(zip(definition["axes"], values, strict=True)) | vars(target)
+            if in_python(definition["where"], row):
+                for key, text in inputs.items():
+                    row[key] = in_python(" ".join(text.split()), row)
+                counts[target.name] += (
+                    slow.workgroups(target, row["wg_size"], row["vgprs"], 0, row["lds"]) > 0
+                )
+    return counts
+
+
 READY_MADE = {
     "lds-study": lambda: dict.fromkeys(
         ["gfx942", "gfx950", "gfx942-vgpr768", "gfx950-vgpr768"], 64 * 160
@@ -155,6 +173,8 @@ READY_MADE = {
     "matrix-cores": lambda: {
         name: launchable_matrix_kernels(name) for name in ("gfx908", "gfx90a", "gfx942", "gfx950")
     },
+    "gemm": lambda: ready_made_by_python("gemm"),
+    "attention": lambda: ready_made_by_python("attention"),
     "standard": lambda: {t.name: 32 * 64 * 8 * 129 for t in occsweep.targets()},
     "waves-per-eu": lambda: {
         "gfx90a": 5 * 32 * 17 * 8 * 8,

@@ -20,6 +20,7 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 import occsweep
+from occsweep.grids.space import space_of
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import examine
 from support import COMMAND, LONG_SWEEP, parts_in, staged_in, wait_for
@@ -369,14 +370,8 @@ def test_progress_shows_on_a_terminal(tmp_path):
 
 
 def test_parts_are_of_bounded_size():
-    plan = Plan(
-        [occsweep.target("gfx942")],
-        {"lds": range(10**9), "vgprs": range(90)},
-        ("occupancy",),
-        "llvm",
-        0,
-        10**11,
-    )
+    space = space_of({"lds": range(10**9), "vgprs": range(90)}, None, None)
+    plan = Plan([occsweep.target("gfx942")], space, {}, ("occupancy",), "llvm", 0, 10**11)
     sizes = [part.rows() for part in plan.parts()]
     assert sum(sizes) == 9 * 10**10
     assert max(sizes) <= 2**24

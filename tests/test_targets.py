@@ -128,6 +128,7 @@ def test_what_if():
     result = occsweep.occupancy(big, wg_size=256, vgprs=128, lds=32768)
     assert (result.occupancy_vgprs, result.workgroups) == (6, 4)
     assert occsweep.what_if("gfx942", "tiny", lds_pool=32768).lds_per_workgroup == 32768
+    assert occsweep.what_if("gfx950", "tiny", lds_pool="64k").lds_per_workgroup == 51 * 1280
     assert occsweep.what_if(big, "roomier", vgpr_file=1024).base == "gfx942"
     assert occsweep.budget(big, occupancy=3, wg_size=256).vgprs == 256
     with pytest.raises(ValueError, match="both named roomy"):

@@ -21,6 +21,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def describe(problem: object) -> str:
     """An error's message, without Python's "[Errno 2]"."""
     if isinstance(problem, OSError) and problem.strerror:

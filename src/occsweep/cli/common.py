@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from occsweep import facts
 from occsweep.kernel.columns import POLICIES
+from occsweep.text import counted as counted
 from occsweep.text import describe, parse_size, printable
 
 AXIS_HELP = (
@@ -51,15 +52,48 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def size(text: str) -> int:
     try:
         return parse_size(text, "invalid value")
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not value or not name.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=VALUE")
+    return name.strip(), value
+
+
+def by_name(pairs: Sequence[tuple[str, str]] | None) -> dict[str, str]:
+    """The values of a repeated NAME=AXIS flag. A name that is given twice gets both axes."""
+    found: dict[str, list[str]] = {}
+    for name, value in pairs or []:
+        found.setdefault(name.replace("-", "_"), []).append(value)
+    return {name: ",".join(values) for name, values in found.items()}
+
+
+def add_axes(parser: Parser) -> None:
+    parser.add_argument(
+        "--axis",
+        "--axes",
+        action="append",
+        type=pair,
+        metavar="NAME=AXIS",
+        help="an axis of your own for formulas to use, as in BM=32:256:32; may be repeated",
+    )
+    parser.add_argument("--where", metavar="FORMULA", help="keep the rows for which this is true")
+
+
+def add_vary(parser: Parser) -> None:
+    parser.add_argument(
+        "--vary",
+        action="append",
+        type=pair,
+        metavar="FACT=AXIS",
+        help="vary a hardware fact or llvm, as in lds_pool=64k:256k:64k; may be repeated",
+    )
 
 
 def add_release(parser: Parser, *spellings: str) -> None:

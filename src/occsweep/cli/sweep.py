@@ -21,8 +21,8 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: common.Parser) -> None:
     parser.epilog = (
-        f"{common.AXIS_HELP} With no axis at all, the standard grid is run. The same command"
-        " again finishes a sweep that was stopped."
+        f"{common.AXIS_HELP} An input may be a formula, as in --lds '2 * BM * BK'. With no axis at"
+        " all, the standard grid is run. The same command again finishes a sweep that was stopped."
     )
     add = parser.add_argument
     add("spec", nargs="?", metavar="SPEC.toml", help="a sweep definition; flags override its keys")
@@ -30,6 +30,8 @@ def add_arguments(parser: common.Parser) -> None:
     add("--target", action="append", metavar="T", help=common.TARGETS_HELP + " (default all)")
     for name in INPUTS:
         add(common.flag(name), action="append", metavar="AXIS", help=INPUTS[name].meaning)
+    common.add_axes(parser)
+    common.add_vary(parser)
     common.add_columns(parser)
     common.add_release(parser)
     common.add_policy(parser)
@@ -45,8 +47,10 @@ def add_arguments(parser: common.Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     flags = {key: value for key, value in vars(args).items() if value is not None}
-    options = (read_definition(flags.pop("spec")) if args.spec is not None else {}) | flags
-    done = sweep(**options)
+    definition = {} if args.spec is None else read_definition(flags.pop("spec"))
+    for key, flag in (("axes", "axis"), ("vary", "vary")):
+        flags[key] = definition.get(key, {}) | common.by_name(flags.pop(flag, None))
+    done = sweep(**definition | flags)
     if isinstance(done, SweepResult):
         print(_closing_line(done))
     elif args.out is None:

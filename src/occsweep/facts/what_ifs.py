@@ -113,8 +113,8 @@ def _fact(key: str, value: Any) -> Any:
 
 
 def _completed(facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
-    """A workgroup never addresses more than the pool, so a smaller pool lowers both."""
-    pool = changes.get("lds_pool")
-    if type(pool) is int and pool > 0:
-        return {"lds_per_workgroup": min(facts.lds_per_workgroup, pool)} | changes
+    """A workgroup never addresses more than the pool's whole granules, so that limit follows."""
+    pool, granule = (changes.get(key, getattr(facts, key)) for key in ("lds_pool", "lds_granule"))
+    if type(pool) is int and type(granule) is int and 0 < granule <= pool:
+        return {"lds_per_workgroup": min(facts.lds_per_workgroup, pool - pool % granule)} | changes
     return changes

@@ -39,6 +39,10 @@ class Sheet(NamedTuple):
             found += self.reads(name) if self.is_formula(name, key) else [name]
         return list(dict.fromkeys(found))
 
+    @property
+    def names_read(self) -> set[str]:
+        return {name for formula in self.formulas.values() for name in formula.names}
+
     def is_formula(self, name: str, reader: str) -> bool:
         """In its own formula, an input's name is the column of that name, if there is one."""
         if name == reader and name in self.columns:
@@ -89,10 +93,11 @@ class Rows:
         self._read: dict[str, Value] = {}
         self._faults: list[tuple[str, str]] = []  # the formula and problem of each code, from 1
 
-    def passing(self) -> NDArray[np.intp]:
+    def passing(self) -> NDArray[np.bool_]:
         """The rows that `where` keeps, which include those for which it is unknown."""
         values, unknown = self._sound(WHERE)
-        return np.flatnonzero(values if unknown is None else (values != 0) | unknown)
+        holds: NDArray[np.bool_] = values != 0
+        return holds if unknown is None else holds | unknown
 
     def input(self, key: str, capped: bool = False) -> NDArray[np.int32]:
         """Valid values, or NONE. With `capped`, one that is too large becomes the largest."""

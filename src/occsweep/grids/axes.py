@@ -24,6 +24,7 @@ Numbers = range | NDArray[np.int32]
 _MAX = re.compile(r"\s*max\s*(?:/\s*([1-9][0-9]{0,9})\s*)?", re.IGNORECASE)
 _WORD = r"\s*(?:[0-9]+\s*(?:[km](?:i?b)?\s*)?|max[\s/0-9]*)"
 _SPELLS_NUMBERS = re.compile(rf"(?=.*[0-9]){_WORD}(?:[:,]{_WORD})*", re.IGNORECASE)
+_NAME_OR_OPERATOR = re.compile(r"\b(?!max\b)[a-z_]|[(*+%<>&|^~]|//|\w\s*-", re.IGNORECASE)
 
 
 class Axis:
@@ -104,6 +105,13 @@ class Axis:
         if step == 0 and first < last:
             raise ValueError(f"{self.name}: the step of {text!r} is 0")
         return range(first, last + 1, step or 1)
+
+
+def is_formula(text: str) -> bool:
+    """Whether an input's text is a formula. One that is neither gets an axis's errors."""
+    if ":" in text or _SPELLS_NUMBERS.fullmatch(text):
+        return False
+    return _NAME_OR_OPERATOR.search(text) is not None
 
 
 def _is_one_item(given: Any) -> bool:

@@ -4,16 +4,18 @@ That holds for the outputs that are `stepwise` (kernel/columns.py).
 """
 
 from bisect import bisect_right
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
+from occsweep.formulas.sheet import Sheet
 from occsweep.grids import axes
 from occsweep.grids.axes import Numbers
 from occsweep.grids.grid import Grid
+from occsweep.grids.variants import Variants
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import INPUTS
 
@@ -29,7 +31,7 @@ class Steps(NamedTuple):
     lengths: NDArray[np.int64]  # how many values lie on it
 
 
-def has_steps(name: str, given: Container[str]) -> bool:
+def _has_steps(name: str, given: Container[str]) -> bool:
     """Whether the axis `name` has steps of its own, beside the other inputs that are `given`."""
     if name not in _COUPLED_TO:
         return False
@@ -37,22 +39,26 @@ def has_steps(name: str, given: Container[str]) -> bool:
     return partner is None or partner not in given
 
 
-def steps_along(target: Target, name: str, values: Numbers) -> Steps:
-    cuts = [bisect_right(values, step) for step in kernel_for(target).steps(name)]
-    bounds = np.array(sorted({0, *cuts, len(values)}))
+def _steps(targets: Iterable[Target], name: str, values: Numbers) -> Steps:
+    ends = {step for target in targets for step in kernel_for(target).steps(name)}
+    bounds = np.unique([0, *(bisect_right(values, end) for end in ends), len(values)])
     return Steps(axes.take(values, bounds[1:] - 1), np.diff(bounds))
 
 
-def steps_of(target: Target, grid: Grid) -> dict[str, Steps]:
-    """The steps of each axis that has some."""
+def steps_of(variants: Variants, grid: Grid, sheet: Sheet) -> dict[str, Steps]:
+    """The steps of each axis that has some, cut wherever any variant has one.
+
+    A formula can tell any two values apart, so an axis that one reads has no steps.
+    """
+    given, read = {*grid.values, *sheet.formulas}, sheet.names_read
     return {
-        name: steps_along(target, name, values)
+        name: _steps(variants.each(), name, values)
         for name, values in grid.values.items()
-        if has_steps(name, grid.values)
+        if _has_steps(name, given) and name not in read
     }
 
 
 def step_ends(target: Target, name: str, top: int) -> list[int]:
     """The last value on each step of an input's whole range, as far as `top`."""
-    ends: list[int] = steps_along(target, name, range(INPUTS[name].lowest, top + 1)).ends.tolist()
+    ends: list[int] = _steps([target], name, range(INPUTS[name].lowest, top + 1)).ends.tolist()
     return ends

@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from occsweep.facts import Target, what_if
+from occsweep.grids.axes import is_formula
 from occsweep.kernel.columns import INPUTS
 
 MAX_BYTES = 16 << 20
 
-_AXIS = (int, float, str, list), 'a number, text like "0:max:1k", or a list of those'
+_AXIS = (int, float, str, list), 'a number, text like "0:max:1k", a list of those, or a formula'
 _NAMES = (str, list), "text or a list of text"
 _INTEGER = (int,), "an integer"
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "target": _NAMES,
     **dict.fromkeys(INPUTS, _AXIS),
+    "axes": ((dict,), 'a table of axes, like [axes] and then BM = "32:256:32"'),
+    "where": ((str,), 'a formula, like "BM >= BN"'),
+    "vary": ((dict,), "a table of axes, like [vary] and then vgpr_file = [512, 768]"),
     "columns": _NAMES,
     "llvm": _INTEGER,
     "policy": ((str,), "text"),
@@ -61,6 +65,12 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
         is_names = _KEYS[key] is _NAMES and isinstance(value, list)
         if type(value) not in types or (is_names and not all(isinstance(v, str) for v in value)):
             raise ValueError(f"{path}: {key} must be {wanted}, not {value!r}")
+    # In TOML, every key after [axes] belongs to it, which is easy to miss.
+    for table in ("axes", "vary"):
+        for key, value in definition.get(table, {}).items():
+            is_misplaced = key in _KEYS and key not in (*INPUTS, "llvm")
+            if is_misplaced or (table == "axes" and isinstance(value, str) and is_formula(value)):
+                raise ValueError(f"{path}: {key} is no axis; inputs and options go above [{table}]")
     return definition
 
 

@@ -1,11 +1,12 @@
 """The grid of one target's sweep."""
 
-from collections.abc import Mapping
 from math import prod
 
 from occsweep.facts import MAX_WG_SIZE, Target
-from occsweep.grids.axes import Axis
 from occsweep.grids.grid import Grid
+from occsweep.grids.space import Space
+from occsweep.grids.variants import VARIANT, Variants
+from occsweep.kernel.columns import INPUTS
 from occsweep.kernel.values import reversed_range
 
 # Slowest first. Of all orders, those with LDS or SGPRs fastest encode quickest and smallest.
@@ -28,14 +29,40 @@ STANDARD = {
 }
 
 
-def fewest_rows(given: Mapping[str, Axis], target: Target) -> int:
-    """A lower bound on the rows of the grid, found without building an axis."""
-    paired = {"wg_size", "wg_min"} if "wg_min" in given and "wg_size" in given else set()
-    return prod(axis.fewest(target) for key, axis in given.items() if key not in paired)
+def _widest_for(variants: Variants) -> dict[str, Target]:
+    """For each input, the variant that decides its `max`. Raises if any variant is impossible."""
+    widest = dict.fromkeys(INPUTS, next(variants.each()))
+    for each in variants.each():
+        for name, column in INPUTS.items():
+            if column.limit(each.hardware) > column.limit(widest[name].hardware):
+                widest[name] = each
+    return widest
 
 
-def grid_for(given: Mapping[str, Axis], target: Target) -> Grid:
-    values = {key: given[key].on(target) for key in ORDER if key in given}
-    if "wg_min" in values and "wg_size" not in values and values["wg_min"][-1] > MAX_WG_SIZE:
-        raise reversed_range(values["wg_min"][-1], None)
-    return Grid(values, skip_reversed=True)
+class GridPlan:
+    """A grid that is not yet built, so that one too large can be refused first."""
+
+    def __init__(self, space: Space, variants: Variants) -> None:
+        self._variants, widest = variants, _widest_for(variants)
+        names = [*(name for name in space.axes if name not in INPUTS), *ORDER]
+        self._axes = {
+            name: (space.axes[name], widest.get(name, variants.target))
+            for name in names
+            if name in space.axes
+        }
+        self._has_size = "wg_size" in space.inputs
+
+    def fewest_rows(self) -> int:
+        """A lower bound, found without building an axis."""
+        sizes = {"wg_size", "wg_min"}
+        paired = sizes if sizes <= self._axes.keys() else set()
+        lengths = (axis.fewest(on) for key, (axis, on) in self._axes.items() if key not in paired)
+        return prod(lengths) * self._variants.total
+
+    def grid(self) -> Grid:
+        values = {name: axis.on(target) for name, (axis, target) in self._axes.items()}
+        if "wg_min" in values and not self._has_size and values["wg_min"][-1] > MAX_WG_SIZE:
+            raise reversed_range(values["wg_min"][-1], None)
+        if self._variants.variation or not values:
+            values = {VARIANT: range(self._variants.total), **values}
+        return Grid(values, skip_reversed=True)

@@ -13,6 +13,7 @@ from itertools import combinations, pairwise, starmap
 from math import prod
 
 from occsweep.grids.grid import Dimension, Grid
+from occsweep.grids.variants import VARIANT
 
 # Smaller slabs make files larger and slower to read. A slab takes some 60 bytes a row in memory.
 MIN_SLAB_ROWS = 1 << 15
@@ -126,11 +127,15 @@ def _candidates(grid: Grid, steps: StepStarts) -> Iterator[tuple[Grid, int, int]
     def fits(rows: int) -> bool:
         return min(MIN_SLAB_ROWS, grid.rows) <= rows <= MAX_SLAB_ROWS
 
-    ranked = sorted(grid.dimensions, key=lambda each: _distinct(each, steps) / each.length)
+    # Variants are always the slowest, so that each one's kernel is built once.
+    variants = [each for each in grid.dimensions if each.names == (VARIANT,)]
+    others = [each for each in grid.dimensions if each.names != (VARIANT,)]
+    ranked = variants + sorted(others, key=lambda each: _distinct(each, steps) / each.length)
     # Slabs of whole axes, under any choice of the redundant ones. At most four have steps.
     redundant = [each for each in ranked if _distinct(each, steps) < each.length]
-    choices = [c for n in range(len(redundant) + 1) for c in combinations(redundant, n)]
-    choices += [tuple(ranked[:n]) for n in range(len(redundant) + 1, len(ranked))]
+    subsets = (c for n in range(len(redundant) + 1) for c in combinations(redundant, n))
+    choices = [(*variants, *subset) for subset in subsets]
+    choices += [tuple(ranked[:n]) for n in range(len(ranked))]
     for slow in choices:
         if len(slow) < len(ranked) and fits(grid.rows // prod(each.length for each in slow)):
             ordered = slowest(slow)

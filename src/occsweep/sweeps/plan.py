@@ -1,14 +1,15 @@
 """What a sweep will write: its parts, and the identity that tells it from other sweeps."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from occsweep.facts import Target, by_shape
-from occsweep.grids import axes
 from occsweep.grids.product import MAX_POINTS
+from occsweep.grids.space import Space
+from occsweep.grids.variants import Variants, Variation, variant
 from occsweep.kernel.columns import Policy
-from occsweep.sweeps.grid import fewest_rows, grid_for
+from occsweep.sweeps.grid import GridPlan
 from occsweep.sweeps.recipe import Recipe, digest, identity
 from occsweep.version import __version__
 
@@ -41,22 +42,28 @@ class Plan:
     def __init__(
         self,
         targets: Iterable[Target],
-        given: Mapping[str, Any],
+        space: Space,
+        variation: Variation,
         columns: tuple[str, ...],
         policy: Policy,
         min_occupancy: int,
         max_rows: int,
     ) -> None:
-        parsed = {key: axes.Axis(key, axis) for key, axis in given.items()}
-        groups = by_shape(targets)
-        _check_size(sum(fewest_rows(parsed, g[0]) * len(g) for g in groups), max_rows, "at least ")
-
-        def recipe_for(t: Target) -> Recipe:
-            return Recipe(t, grid_for(parsed, t), columns, policy, min_occupancy)
-
-        self.groups = [(recipe_for(group[0]), group) for group in groups]
+        groups = _alike(targets, variation)
+        variants = [Variants(group[0], variation) for group in groups]
+        grids = [GridPlan(space, each) for each in variants]
+        fewest = 0
+        for grid, group in zip(grids, groups, strict=True):
+            fewest += grid.fewest_rows() * len(group)
+        _check_size(fewest, max_rows, "at least ")
+        self.groups = [
+            (Recipe(each, grid.grid(), space.sheet, columns, policy, min_occupancy), group)
+            for each, grid, group in zip(variants, grids, groups, strict=True)
+        ]
         self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
         _check_size(self.rows, max_rows, "")
+        for recipe, _ in self.groups:
+            recipe.try_formulas()
         self.identity = identity([(recipe.essentials, group) for recipe, group in self.groups])
 
     def parts(self) -> Iterator[Part]:
@@ -68,6 +75,19 @@ class Plan:
                 rows = layout.first_row(slabs.start), layout.first_row(slabs.stop)
                 content = digest([order, *rows])
                 yield Part(recipe, number, len(parts), slabs, self.identity, content, names)
+
+
+def _alike(targets: Iterable[Target], variation: Variation) -> list[list[Target]]:
+    """Groups of targets that give the same rows, in every release that is varied."""
+    groups = by_shape(targets)
+    for release in variation.get("llvm", []):
+        parted: dict[object, list[Target]] = {}
+        for number, group in enumerate(groups):
+            for target in group:
+                shape = variant(target, {"llvm": release}).shape
+                parted.setdefault((number, shape), []).append(target)
+        groups = list(parted.values())
+    return groups
 
 
 def _check_size(rows: int, max_rows: int, qualifier: str) -> None:

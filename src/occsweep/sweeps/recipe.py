@@ -2,62 +2,117 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from occsweep.facts import Facts, Target
 from occsweep.facts.records import values_of
+from occsweep.formulas.sheet import WHERE, Sheet
 from occsweep.grids import axes
 from occsweep.grids.grid import Grid
-from occsweep.grids.steps import steps_of
-from occsweep.kernel.columns import OUTPUTS, Policy
+from occsweep.grids.space import Columns, Points, completed
+from occsweep.grids.steps import Steps, steps_of
+from occsweep.grids.variants import VARIANT, Variants
+from occsweep.kernel.columns import INPUTS, OUTPUTS, Policy
 from occsweep.rows.arrays import to_numpy
-from occsweep.rows.inputs import Input
-from occsweep.rows.route import Kernels, results
+from occsweep.rows.route import results
+from occsweep.sweeps.grid import ORDER
 from occsweep.sweeps.layout import Layout, lay_out
 
 FORMAT_VERSION = 2
+_TRIED_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
 class Recipe:
-    target: Target  # any one of them
+    variants: Variants  # of any one of those targets
     grid: Grid
+    sheet: Sheet
     columns: tuple[str, ...]
     policy: Policy
     min_occupancy: int
 
-    def results(self, inputs: Mapping[str, Input], columns: Sequence[str]) -> pa.Table:
-        return results(Kernels.on(self.target, inputs), columns, self.policy)
+    @property
+    def target(self) -> Target:
+        return self.variants.target
 
-    def passes(self, inputs: Mapping[str, Input]) -> NDArray[np.bool_]:
-        """Which rows the filter keeps."""
-        resident = self.results(inputs, ["resident_occupancy"])[0]
-        return to_numpy(resident.chunk(0)) >= self.min_occupancy
+    @property
+    def may_drop_rows(self) -> bool:
+        may_be_reversed = "wg_min" in self.swept and bool(self.sheet.formulas)
+        return self.min_occupancy > 0 or WHERE in self.sheet.formulas or may_be_reversed
+
+    @cached_property
+    def swept(self) -> list[str]:
+        """The columns that tell the rows apart, after those of the varied facts."""
+        named = [name for name in self.grid.values if name not in (*INPUTS, VARIANT)]
+        given = {*self.grid.values, *self.sheet.formulas}
+        return named + [key for key in ORDER if key in given]
+
+    def kept(self, columns: Columns, length: int) -> tuple[Columns, int]:
+        """Of some rows of the grid, those that pass the filters, with their formulas' columns."""
+        if not (self.sheet.formulas or self.min_occupancy):
+            return columns, length
+        runs = [self._kept(points) for points in self.variants.runs(columns, length)]
+        if len(runs) == 1:
+            return runs[0].columns, runs[0].length
+        joined = dict(runs[0].columns)
+        for name, values in joined.items():
+            if not isinstance(values, int):
+                joined[name] = np.concatenate([run.columns[name] for run in runs])
+        return joined, sum(run.length for run in runs)
+
+    def _kept(self, points: Points) -> Points:
+        points = completed(points, self.sheet)
+        if not self.min_occupancy:
+            return points
+        resident = results(points.kernels, ["resident_occupancy"], self.policy)[0]
+        return points.where(to_numpy(resident.chunk(0)) >= self.min_occupancy)
+
+    def outputs(self, columns: Columns, length: int, names: Sequence[str]) -> dict[str, pa.Array]:
+        runs = self.variants.runs(columns, length)
+        table = pa.concat_tables(results(run.kernels, names, self.policy) for run in runs)
+        whole = table.combine_chunks()
+        return {name: whole[name].chunk(0) for name in names}
+
+    def try_formulas(self) -> None:
+        """On the first rows, so that most faulty formulas fail before anything is written."""
+        if self.sheet.formulas:
+            length = min(self.grid.rows, _TRIED_ROWS)
+            self.kept(next(self.grid.chunks(range(0, length, length))), length)
+
+    @cached_property
+    def steps(self) -> dict[str, Steps]:
+        return steps_of(self.variants, self.grid, self.sheet)
 
     @cached_property
     def layout(self) -> Layout:
-        steps = steps_of(self.target, self.grid)
-        starts = {name: np.cumsum(each.lengths[:-1]).tolist() for name, each in steps.items()}
+        starts = {name: np.cumsum(each.lengths[:-1]).tolist() for name, each in self.steps.items()}
         return lay_out(self.grid, starts, sum(not OUTPUTS[name].stepwise for name in self.columns))
 
     @cached_property
     def described(self) -> dict[str, Any]:
+        swept = {name: values for name, values in self.grid.values.items() if name != VARIANT}
+        # These keys are there only where they are used, and so leave other sweeps' identity alone.
+        optional = {
+            "formulas": {key: each.normal_text for key, each in self.sheet.formulas.items()},
+            "vary": [[fact, values] for fact, values in self.variants.variation.items()],
+            "named_axes": [name for name in swept if name not in INPUTS],
+        }
         return {
             "format_version": FORMAT_VERSION,
             "llvm": self.target.llvm,
             "facts": values_of(self.target),
             "hardware": values_of(self.target.hardware),
-            "axes": {key: axes.spell(values) for key, values in self.grid.values.items()},
+            "axes": {name: axes.spell(values) for name, values in swept.items()},
             "columns": self.columns,
             "policy": self.policy,
             "min_occupancy": self.min_occupancy,
+            **{key: value for key, value in optional.items() if value},
         }
 
     @cached_property

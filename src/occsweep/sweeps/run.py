@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from occsweep.facts import Targets, select
 from occsweep.grids.axes import AxisLike
+from occsweep.grids.space import space_of
+from occsweep.grids.variants import parse_vary
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
 from occsweep.kernel.values import check_value, named_inputs
 from occsweep.rows.files import PathLike
@@ -41,6 +43,7 @@ class SweepOptions(TypedDict, total=False):
     """The keywords that the overloads of `sweep` share."""
 
     out: PathLike | None
+    axes: Mapping[str, AxisLike] | None
     wg_size: AxisLike | None
     wg_min: AxisLike | None
     vgprs: AxisLike | None
@@ -49,6 +52,8 @@ class SweepOptions(TypedDict, total=False):
     lds: AxisLike | None
     waves_per_eu_min: AxisLike | None
     waves_per_eu_max: AxisLike | None
+    where: str | None
+    vary: Mapping[str, AxisLike] | None
     policy: Policy
     columns: ColumnChoice
     llvm: int | None
@@ -79,6 +84,7 @@ def sweep(
     target: Targets = "all",
     *,
     out: PathLike | None = None,
+    axes: Mapping[str, AxisLike] | None = None,
     wg_size: AxisLike | None = None,
     wg_min: AxisLike | None = None,
     vgprs: AxisLike | None = None,
@@ -87,6 +93,8 @@ def sweep(
     lds: AxisLike | None = None,
     waves_per_eu_min: AxisLike | None = None,
     waves_per_eu_max: AxisLike | None = None,
+    where: str | None = None,
+    vary: Mapping[str, AxisLike] | None = None,
     policy: Policy = "llvm",
     columns: ColumnChoice = None,
     llvm: int | None = None,
@@ -110,8 +118,14 @@ def sweep(
     out
         A folder or URI. An unfinished sweep there is resumed, and a damaged one mended.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-        The axes. Each is a number, a range, a list or text like "0:max:1k". With none, this
-        runs the standard grid.
+        Each is an axis: a number, a range, a list or text like "0:max:1k". Or it is a formula,
+        like "2 * BM * BK". With no input and no `axes`, this runs the standard grid.
+    axes
+        Axes of your own, by name, for formulas to use.
+    where
+        A formula; keep only the rows for which it is true.
+    vary
+        An axis for each hardware fact to vary, or for "llvm". Each becomes a column.
     policy, columns, threads
         As in `evaluate`.
     what_if
@@ -135,17 +149,21 @@ def sweep(
     128
     """
     started = time.perf_counter()
-    axes = named_inputs(
+    inputs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
     check_policy(policy)
     threads = thread_count(threads)
     if scheduler is not None and client is not None:
         raise ValueError("give either `scheduler=` or `client=`, not both")
+    targets = select(target, llvm, derive_targets(what_if, llvm))
+    variation = parse_vary(vary, targets[0])
+    space = space_of(inputs if inputs or axes else STANDARD, axes, where, variation)
     plan = Plan(
-        select(target, llvm, derive_targets(what_if, llvm)),
-        axes or STANDARD,
-        choose_columns(columns, axes),
+        targets,
+        space,
+        variation,
+        choose_columns(columns, space.inputs),
         policy,
         max(check_value("min_occupancy", min_occupancy), int(launchable)),
         max_rows,

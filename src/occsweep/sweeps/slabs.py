@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.grids.space import Columns
+from occsweep.grids.variants import VARIANT, fact_fields
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.rows.arrays import from_numpy
-from occsweep.rows.inputs import Input
 from occsweep.rows.route import output_schema
 from occsweep.sweeps.recipe import Recipe
 from occsweep.sweeps.writer import Constant, Slab
@@ -23,8 +24,10 @@ class Slabs:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._layout = recipe, recipe.layout
-        swept = [pa.field(name, pa.int32(), nullable=False) for name in recipe.grid.values]
-        self.schema = pa.schema([*swept, *output_schema(recipe.columns)])
+        variation = recipe.variants.variation
+        self._facts = dict(zip(variation, fact_fields(variation, recipe.swept), strict=True))
+        swept = [pa.field(name, pa.int32(), nullable=False) for name in recipe.swept]
+        self.schema = pa.schema([*self._facts.values(), *swept, *output_schema(recipe.columns)])
         self._cut = self._layout.grid.dimensions[self._layout.cut]
         self._stepwise = [OUTPUTS[name].stepwise for name in recipe.columns]
         self._counts: dict[Hashable, int] = {}  # the rows that pass the filter, by steps
@@ -32,6 +35,7 @@ class Slabs:
     def constants(self, numbers: range) -> dict[str, list[int]]:
         """The distinct values of each slow axis in these slabs."""
         values, _ = self._slow(numbers)
+        values.pop(VARIANT, None)
         return {name: list(dict.fromkeys(column)) for name, column in values.items()}
 
     def each(self, numbers: range) -> Iterator[Slab]:
@@ -58,53 +62,61 @@ class Slabs:
         return values, steps
 
     def _slab(self, slow: Mapping[str, int], block: int, steps: Hashable) -> Slab:
-        """`steps` is equal for slabs with equal stepwise outputs."""
+        """`steps` is equal for slabs with equal formulas, filters and stepwise outputs."""
+        recipe = self._recipe
         rows = whole = len(self._layout.positions(block)) * self._layout.stride
-        inputs = None
-        if self._recipe.min_occupancy:
+        columns = None
+        if recipe.may_drop_rows:
             if steps not in self._counts:
                 if len(self._counts) >= _MAX_COUNTS:
                     self._counts.clear()
-                inputs = self._inputs(slow, block)
-                self._counts[steps] = len(np.asarray(inputs[self._cut.names[0]].values))
+                columns, self._counts[steps] = self._columns(slow, block)
             rows = self._counts[steps]
-        # The filter is on a stepwise output, so the steps also tell which rows it keeps.
         kept = whole if rows == whole else steps
-        keys: list[Hashable] = []
-        for name in self._recipe.grid.values:
+        keys = self._fact_keys(slow, (block, kept))
+        for name in recipe.swept:
             if name in slow:
                 keys.append(Constant(slow[name]))
+            elif name in recipe.sheet.formulas:
+                keys.append(steps)
             else:
                 keys.append((block, kept) if name in self._cut.names else kept)
         keys += [steps if stepwise else None for stepwise in self._stepwise]
-        return Slab(rows, keys, partial(self._build, slow, block, inputs))
+        return Slab(rows, keys, partial(self._build, slow, block, columns, rows))
+
+    def _fact_keys(self, slow: Mapping[str, int], rows_key: Hashable) -> list[Hashable]:
+        if VARIANT not in slow:
+            return [rows_key] * len(self._facts)
+        values = self._recipe.variants.changes(slow[VARIANT]).values()
+        return [(each, rows_key) if isinstance(each, str) else Constant(each) for each in values]
 
     def _build(
         self,
         slow: Mapping[str, int],
         block: int,
-        inputs: Mapping[str, Input] | None,
+        columns: Columns | None,
+        rows: int,
         names: list[str],
     ) -> dict[str, pa.Array]:
-        inputs = inputs or self._inputs(slow, block)
-        built = {k: from_numpy(np.asarray(inputs[k].values)) for k in names if k in inputs}
-        if outputs := [name for name in names if name not in inputs]:
-            table = self._recipe.results(inputs, outputs)
-            built |= {name: table[name].chunk(0) for name in outputs}
+        recipe = self._recipe
+        columns = columns or self._columns(slow, block)[0]
+        built = {k: from_numpy(np.asarray(columns[k])) for k in names if k in recipe.swept}
+        for fact, field in self._facts.items():
+            if field.name in names:
+                at = recipe.variants.positions(np.broadcast_to(columns[VARIANT], rows))[fact]
+                built[field.name] = pa.array(recipe.variants.variation[fact], field.type).take(at)
+        if outputs := [name for name in names if name in OUTPUTS]:
+            built |= recipe.outputs(columns, rows, outputs)
         return built
 
-    def _inputs(self, slow: Mapping[str, int], block: int) -> dict[str, Input]:
-        """Those of the rows that pass the filter."""
+    def _columns(self, slow: Mapping[str, int], block: int) -> tuple[Columns, int]:
+        """Those of the rows that pass the filters, and how many they are."""
         layout = self._layout
         span = layout.positions(block)
         rows = len(span) * layout.stride
-        columns = layout.grid.columns_of(layout.cut, span.start * layout.stride, rows)
-        columns |= {name: values[:rows] for name, values in self._fast.items()}
-        given: dict[str, Any] = {**slow, **columns}
-        inputs = {name: Input(values, True) for name, values in given.items()}
-        if self._recipe.min_occupancy and not (passes := self._recipe.passes(inputs)).all():
-            return {name: each.take(passes) for name, each in inputs.items()}
-        return inputs
+        cut = layout.grid.columns_of(layout.cut, span.start * layout.stride, rows)
+        fast = {name: values[:rows] for name, values in self._fast.items()}
+        return self._recipe.kept({**slow, **cut, **fast}, rows)
 
     @cached_property
     def _fast(self) -> dict[str, NDArray[Any]]:

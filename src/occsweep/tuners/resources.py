@@ -56,7 +56,7 @@ class Resources:
     def judge(self, candidates: Candidates) -> Judged:
         rows, values = None, _Values(self, candidates)
         if WHERE in self.sheet.formulas:
-            rows = values.formulas.passing()
+            rows = np.flatnonzero(values.formulas.passing())
             values = _Values(self, candidates, rows)
         with _renumbered(rows):
             inputs = values.inputs() if values.count else {}

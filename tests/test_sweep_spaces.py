@@ -1,0 +1,223 @@
+"""Sweeps with named axes, formulas and varied hardware, against a plain Python loop."""
+
+import tempfile
+from collections import Counter
+from itertools import product
+
+import duckdb
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import occsweep
+import slow
+from formulas import Fails, formulas, in_python
+from occsweep.grids import variants
+from occsweep.sweeps import layout
+from support import parts_in
+
+OUTPUTS = ["occupancy", "limited_by", "next_lds", "resident_occupancy", "spare_lds"]
+VARY = st.fixed_dictionaries(
+    {},
+    optional={
+        "lds_pool": st.sets(st.sampled_from([32768, 65536, 131072]), min_size=1).map(sorted),
+        "vgpr_file": st.sets(st.sampled_from([1536, 2048, 3072]), min_size=1).map(sorted),
+        "agprs": st.just(["none", "unified"]),
+        "llvm": st.just([19, 24]),
+    },
+)
+NAMES = ["a", "b", "sgprs", "lds_pool", "wave_size"]
+
+
+def by_python(name, axes, texts, where, vary, least):
+    rows = []
+    for facts in product(*vary.values()):
+        changes = dict(zip(vary, facts, strict=True))
+        hardware = {key: value for key, value in changes.items() if key != "llvm"}
+        target = occsweep.what_if(name, "variant", llvm=changes.get("llvm"), **hardware)
+        for values in product(*axes.values()):
+            row = dict(zip(axes, values, strict=True))
+            if where is None or in_python(where, vars(target) | row):
+                for key, text in texts.items():
+                    row[key] = in_python(text, vars(target) | row)
+                found = slow.occupancy(target, **{k: row[k] for k in row.keys() - {"a", "b"}})
+                if found["resident_occupancy"] >= least:
+                    rows.append(changes | row | {key: found[key] for key in OUTPUTS})
+    return rows
+
+
+@settings(max_examples=60)
+@given(
+    name=st.sampled_from(["gfx942", "gfx1100"]),
+    size=formulas(NAMES),
+    lds=st.none() | formulas([*NAMES, "wg_size"]),
+    where=st.none() | formulas(NAMES),
+    vary=VARY,
+    least=st.sampled_from([0, 0, 3]),
+    slab=st.sampled_from([1, 3, 16, 4096]),
+)
+def test_rows_and_summary_equal_python(monkeypatch, name, size, lds, where, vary, least, slab):
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", slab)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 4 * slab)
+    monkeypatch.setattr(variants, "_AT_ONCE", 5)
+    named, swept = {"a": [0, 7, 96], "b": [1, 300]}, {"vgprs": [60, 64, 200], "sgprs": [0, 100]}
+    texts = {"wg_size": f"{size} % 1024 + 1"} | ({"lds": f"{lds} * 64 % 70001"} if lds else {})
+    options = {"axes": named, "where": where, "vary": vary, "min_occupancy": least} | swept | texts
+    try:
+        expected = by_python(name, named | swept, texts, where, vary, least)
+    except Fails:
+        with pytest.raises(occsweep.BadValue, match="the formula"):
+            occsweep.sweep(name, summary=True, **options)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        occsweep.sweep(name, out=folder, columns=OUTPUTS, **options)
+        found = pq.read_table(folder).drop_columns("target").to_pylist()
+    assert Counter(frozenset(r.items()) for r in found) == Counter(
+        frozenset(r.items()) for r in expected
+    )
+    keys = [*vary, "occupancy", "limited_by"]
+    summary = occsweep.sweep(name, summary=True, **options).to_pylist()
+    assert {tuple(map(row.get, keys)): row["rows"] for row in summary} == Counter(
+        tuple(map(row.get, keys)) for row in expected
+    )
+
+
+TILES = {
+    "target": ["MI300X", "MI355X"],
+    "axes": {"BM": "32:256:32", "BN": [64, 128], "warps": [4, 8]},
+    "wg_size": "warps * wave_size",
+    "lds": "2 * (BM + BN) * 64",
+    "where": "BM >= BN",
+    "vary": {"lds_pool": "64k:256k:64k", "llvm": [22, 24]},
+}
+TOML = """
+target = ["MI300X", "MI355X"]
+wg_size = "warps*wave_size"
+lds = '''2 * (BM + BN)
+         * 64'''
+where = "(BM >= BN)"
+[axes]
+BM = "32:256:32"
+BN = [1]
+warps = [4, 8]
+[vary]
+lds_pool = ["64k", "128k:256k:64k"]
+llvm = [24, 22]
+"""
+FLAGS = [
+    *"--target MI300X,MI355X --axis BM=32:256:32 --axis BN=64 --axis BN=128".split(),
+    *"--axis warps=4,8 --vary lds-pool=64k:256k:64k --vary llvm=22,24".split(),
+    *["--wg-size", "warps * wave_size", "--lds", "2*(BM+BN)*64", "--where", "BM>=BN"],
+]
+
+
+def test_python_flags_and_toml_make_the_same_sweep(cli, tmp_path):
+    done = occsweep.sweep(**TILES, out=tmp_path / "out")
+    assert done.rows == 2 * 8 * 12 * 2
+    assert pq.read_schema(next(tmp_path.glob("out/*/*"))).names[:7] == [
+        *("lds_pool", "llvm", "BM", "BN", "warps", "wg_size", "lds")
+    ]
+    (tmp_path / "tiles.toml").write_text(TOML)
+    for flags in (FLAGS, [tmp_path / "tiles.toml", "--axis", "BN=64,128"]):
+        assert "already complete" in cli("sweep", *flags, "-o", tmp_path / "out").out
+
+
+@pytest.mark.parametrize(
+    "change", [{"where": "BM > BN"}, {"lds": "BM * 64"}, {"vary": {"llvm": [22, 24]}}]
+)
+def test_another_formula_is_another_sweep(tmp_path, change):
+    occsweep.sweep(**TILES, out=tmp_path)
+    with pytest.raises(FileExistsError, match="different sweep"):
+        occsweep.sweep(**TILES | change, out=tmp_path)
+
+
+def test_resuming_and_dask(cluster, tmp_path):
+    options = TILES | {"sgprs": "0:99", "vgprs": "0:99"}
+    occsweep.sweep(**options, out=tmp_path / "here")
+    whole = parts_in(tmp_path / "here")
+    occsweep.sweep(**options, out=tmp_path / "there", client=cluster)
+    assert parts_in(tmp_path / "there") == whole
+    min(tmp_path.glob("there/*/*.parquet")).unlink()
+    assert occsweep.sweep(**options, out=tmp_path / "there").written == 1
+    assert parts_in(tmp_path / "there") == whole
+
+
+def test_thousands_of_variants_are_columns(tmp_path):
+    vary = {"vgpr_file": "512:1504:8", "lds_pool": "64k:184k:8k"}
+    done = occsweep.sweep("gfx942", wg_size=256, vgprs=128, lds="24k", vary=vary, out=tmp_path)
+    assert (done.rows, done.files) == (125 * 16, 1)
+    wrong = "resident_occupancy <> least(vgpr_file // 128, lds_pool // 24576, 8)"
+    assert duckdb.sql(f"FROM '{tmp_path}/*/*.parquet' WHERE {wrong}").fetchall() == []
+
+
+def test_max_reaches_the_widest_variant(tmp_path):
+    vary = {"lds_pool": "128k", "lds_per_workgroup": "64k,128k"}
+    occsweep.sweep("gfx942", lds="max", vary=vary, out=tmp_path)
+    table = pq.read_table(tmp_path, columns=["lds", "launchable"])
+    assert table.to_pydict() == {"lds": [131072] * 2, "launchable": [False, True]}
+
+
+def test_targets_of_one_shape_may_differ_in_an_older_release():
+    options = {"wg_size": 32, "vgprs": 96, "vary": {"llvm": [18, 24]}, "summary": True}
+    assert occsweep.sweep("gfx1100,gfx1200", **options)["occupancy"].to_pylist() == [16, 16, 10, 16]
+
+
+def test_a_what_if_target_keeps_its_changes_in_each_release():
+    roomy = {"roomy": {"base": "gfx942", "vgpr_file": 768}}
+    options = {"wg_size": 64, "vgprs": 96, "sgprs": 99, "vary": {"llvm": [22, 24]}, "summary": True}
+    assert occsweep.sweep("roomy", what_if=roomy, **options)["occupancy"].to_pylist() == [8, 6]
+
+
+def test_odd_spaces(tmp_path):
+    def rows(number, **options):
+        occsweep.sweep("gfx942", out=tmp_path / number, columns="workgroups", **options)
+        return pq.read_table(tmp_path / number).drop_columns("target").to_pydict()
+
+    assert rows("1", lds="lds_pool // 2") == {"lds": [32768], "workgroups": [2]}
+    assert rows("2", axes={"x": [1, 2]}) == {"x": [1, 2], "workgroups": [2, 2]}
+    assert rows("3", axes={"lds": "32k"}, where="0") == {"lds": [], "workgroups": []}
+    assert rows("4", wg_min=[64, 512], wg_size="2 * 128")["wg_min"] == [64]
+    assert rows("5", agprs=8, wg_size=64, vary={"agprs": "none,unified"}) == {
+        "agprs_kind": ["none", "unified"],
+        "wg_size": [64, 64],
+        "agprs": [8, 8],
+        "workgroups": [0, 32],
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--vary vgpr_file=256,512", "gfx942 with vgpr_file=256 is impossible: vgpr_file = 256"),
+        ("--vary llvm=17", "with llvm=17 is impossible"),
+        ("--target gfx950 --vary llvm=19,24", "LLVM 19 does not have gfx950"),
+        ("--vary agprs=some", "agprs must be one of"),
+        ("--vary vgprs=8", "cannot vary 'vgprs'"),
+        ("--vary vgpr_file=512:1024 --vary barriers=1:128", "over the limit of 65,536"),
+        ("--vary vgpr_file", "is not like NAME=VALUE"),
+        ("--axis x=0:3 --lds 8//x", "lds: the formula '8//x' divides by zero, at x=0"),
+        ("--axis x=1:3 --lds 2-x", "-1 is negative, at x=3"),
+        ("--axis x=1:3 --lds x<<30", "2147483648 is above 2147483647, at x=2"),
+        ("--axis x=1 --lds y", "no column 'y'"),
+        ("--lds vgprs --vgprs lds", "cycle"),
+        ("--axis occupancy=1", "another column has that name"),
+        ("--axis bm=1 --axis BM=1", "another column has that name"),
+        ("--axis lds=1 --lds 2", "another column has that name"),
+        ("--axis LDS=1", "write lds"),
+        ("--axis simds=1 --vary simds=2", "another column has that name"),
+        ("--axis a.b=1", "cannot name an axis"),
+        ("--axis dtype=fp16", "dtype: 'fp16' is not a whole number"),
+    ],
+)
+def test_refusals_leave_nothing_behind(cli, tmp_path, flags, message):
+    run = cli("sweep", "--target=gfx942", *flags.split(), "-o", tmp_path / "out")
+    assert (run.status, run.err.count("\n")) == (1, 1)
+    assert message in run.err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("line", ['lds = "BM * 2"', 'where = "BM > 1"', "launchable = true"])
+def test_a_key_that_slipped_under_a_table(cli, tmp_path, line):
+    (tmp_path / "spec.toml").write_text(f"[axes]\nBM = [64]\n{line}\n")
+    assert "go above [axes]" in cli("sweep", tmp_path / "spec.toml", "--summary").err

@@ -1,9 +1,10 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import occsweep
 import slow
-from support import ROOT
+from support import ROOT, SAMPLES
 
 
 def test_a_kernels_curves():
@@ -72,3 +73,52 @@ def test_refusals(cli, tmp_path, monkeypatch, flags, message):
     assert run.status == 1
     assert message in run.err
     assert not list(tmp_path.iterdir())
+
+
+def test_named_axes_have_a_figure_in_each_cell():
+    tiles = {"BM": [64, 256, 512], "BN": [64, 128]}
+    figure = occsweep.plot_heatmap(
+        "gfx942", "BM", "BN", axes=tiles, wg_size=256, lds="128 * (BM + BN)", where="BM >= BN"
+    )
+    cells = {text.get_position(): text.get_text() for text in figure.axes[0].texts}
+    assert cells == {(0, 0): "4", (1, 0): "1", (1, 1): "1"}
+
+
+def test_each_target_fills_its_own_panel():
+    figure = occsweep.plot_heatmap("gfx942,gfx1250", "vgprs", "lds", wg_size=128, lds="0:320k:1k")
+    assert [panel.get_xlim()[1] for panel in figure.axes[:2]] == [512, 1024]
+    assert figure.axes[0].get_ylim()[1] < 72 * 1024
+    assert {"1", "2", "3", "8"} <= {text.get_text() for text in figure.axes[0].texts}
+
+
+def test_the_steps_are_labelled_and_the_limiter_is_marked():
+    panels = occsweep.plot_kernel("gfx942", wg_size=256, vgprs=64, lds=20000).axes
+    assert [panel.get_title() for panel in panels[1:]] == [
+        *("", "", "Limiter: LDS <= 16384 gains a wave")
+    ]
+    assert {"8", "16", "32"} <= {text.get_text() for text in panels[3].texts}
+    blocked = occsweep.plot_kernel("gfx942", wg_size=256, lds=70000).axes
+    assert [panel.get_title() for panel in blocked] == ["", "", "", "Too large to launch"]
+
+
+def test_a_kernel_from_a_file():
+    figure = occsweep.plot_kernel(file=SAMPLES / "bundle.hipfb", kernel="til*")
+    assert [row.get_suptitle().split(" (")[0] for row in figure.subfigs] == [
+        *("tile on gfx942", "tile on gfx1100")
+    ]
+    assert figure.axes[3].lines[-1].get_xydata().tolist() == [[8252, 4]]
+    figure = occsweep.plot_kernel("gfx942", file=SAMPLES / "bundle.hipfb", kernel="tile", lds=0)
+    assert figure.axes[3].lines[-1].get_xydata().tolist() == [[0, 8]]
+    with pytest.raises(ValueError, match="2 kernels match; choose one with `kernel=`: many_"):
+        occsweep.plot_kernel(file=SAMPLES / "gfx942.hsaco", kernel="many")
+
+
+def test_a_study_as_a_line_and_as_a_map():
+    kernels = pa.table({"wg_size": [256], "vgprs": [256], "sgprs": [8], "lds": [32768]})
+    vary = {"vgpr_file": [512, 1024], "lds_pool": "128k"}
+    (line,) = occsweep.plot_study(occsweep.study(kernels, target="gfx942", vary=vary)).axes[0].lines
+    assert line.get_xydata().tolist() == [[512, 2], [1024, 4]]
+    vary["lds_pool"] = "64k,128k"
+    panel = occsweep.plot_study(occsweep.study(kernels, target="gfx942", vary=vary)).axes[0]
+    assert [text.get_text() for text in panel.texts] == ["2.00", "2.00", "2.00", "4.00"]
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("vgpr_file", "lds_pool (KiB)")

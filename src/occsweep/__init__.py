@@ -26,6 +26,7 @@ _ON_FIRST_USE = {
     "annotate": "reports.annotate",
     "diff": "reports.diff",
     "profile": "reports.profile",
+    "study": "reports.study",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
     "SweepResult": "sweeps.run",
@@ -34,15 +35,18 @@ _ON_FIRST_USE = {
     "why_pruned": "tuners.prune",
     "plot_kernel": "pictures.curves",
     "plot_heatmap": "pictures.heatmap",
+    "plot_study": "pictures.findings",
 }
 
 if TYPE_CHECKING:
     from occsweep.lookup.header import c_header
     from occsweep.lookup.tables import tables
     from occsweep.pictures.curves import plot_kernel
+    from occsweep.pictures.findings import plot_study
     from occsweep.pictures.heatmap import plot_heatmap
     from occsweep.reports.annotate import annotate
     from occsweep.reports.inspect import inspect
+    from occsweep.reports.study import study
     from occsweep.rows.evaluate import evaluate
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import SweepResult, sweep
@@ -75,10 +79,12 @@ __all__ = [
     "occupancy",
     "plot_heatmap",
     "plot_kernel",
+    "plot_study",
     "prune",
     "prune_space",
     "read_definition",
     "register_limits",
+    "study",
     "sweep",
     "tables",
     "target",

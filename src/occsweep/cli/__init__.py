@@ -14,11 +14,12 @@ _COMMANDS = {
     "sweep": "write the occupancy of a grid of configurations to Parquet",
     "targets": "list the targets and their hardware facts",
     "calc": "report on one kernel, with llvm-calc-occupancy's flags",
-    "tables": "write complete lookup tables, or a C header",
+    "tables": "write complete lookup tables, a C header, or an explorer for the browser",
     "inspect": "read kernels from code objects, libraries, assembly, logs and Triton caches",
     "annotate": "add the output columns to a table of kernels or to a profile",
     "diff": "show which kernels got worse or better between two builds",
     "profile": "rank a profile's kernels by time, with what limits each",
+    "study": "try real kernels on other GPUs, or on hardware that does not exist",
     "plot": "draw one kernel's limits, or a heat map over two axes",
 }
 
@@ -38,12 +39,19 @@ def _run(argv: list[str]) -> int:
     return 0
 
 
+def _error_status(argv: list[str]) -> int:
+    """1, unless the command uses that status for a finding, as `diff` does."""
+    module = sys.modules.get(f"occsweep.cli.{argv[0]}") if argv else None
+    return getattr(module, "ERROR_STATUS", 1)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("always", category=UserWarning, module="occsweep")
             warnings.showwarning = lambda message, *_, **__: complain("warning", message)
-            status = _run(list(sys.argv[1:] if argv is None else argv))
+            status = _run(words)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as in `occsweep targets | head`
@@ -54,4 +62,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (ValueError, BadType, OSError, MissingExtra) as error:
         complain("error", error)
-        return 1
+        return _error_status(words)

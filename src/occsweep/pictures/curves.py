@@ -1,15 +1,19 @@
 """One kernel: its occupancy as each resource varies, with the others held."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, Targets, select
+from occsweep.kernel import Occupancy
 from occsweep.kernel.columns import INPUTS, Policy
 from occsweep.kernel.single import occupancy
 from occsweep.kernel.values import named_inputs
 from occsweep.pictures import canvas
+from occsweep.pictures.subjects import Subject, file_subjects, given_subject
+from occsweep.reports.advice import PHRASES, Advice
 from occsweep.rows.evaluate import evaluate
 from occsweep.rows.files import PathLike
 
@@ -29,8 +33,10 @@ _MARK: dict[str, Any] = {
 
 
 def plot_kernel(
-    target: Targets,
+    target: Targets | None = None,
     *,
+    file: PathLike | bytes | None = None,
+    kernel: str | None = None,
     wg_size: int | None = None,
     wg_min: int | None = None,
     vgprs: int | None = None,
@@ -48,44 +54,90 @@ def plot_kernel(
     Parameters
     ----------
     target, llvm
-        As in `targets`. Each target gets a row of four panels.
+        As in `targets`. Each target gets a row of four panels. With `file`, as in `inspect`.
+    file
+        Take the kernel from anything that `inspect` reads.
+    kernel
+        Which of the file's kernels: its symbol or name, a glob, or a part of either.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max, policy
-        As in `occupancy`.
+        As in `occupancy`. They replace the file's values.
     out
         A .png or .svg file to save it to.
 
     Examples
     --------
-    >>> len(occsweep.plot_kernel("gfx942", wg_size=512, vgprs=96, out="kernel.png").axes)
-    4
+    >>> figure = occsweep.plot_kernel(file="gfx942.hsaco", kernel="many_vgprs", out="kernel.png")
+    >>> [panel.get_title() for panel in figure.axes]
+    ['A fix too: workgroup size 320', 'Limiter: VGPRs <= 80 gains a wave', '', '']
     """
-    inputs: dict[str, Any] = named_inputs(
+    canvas.check_picture_name(out)
+    inputs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    if policy != "llvm":
-        inputs["policy"] = policy
-    canvas.check_picture_name(out)
-    chosen = select(target, llvm)
-    figure = canvas.new_figure(12.5, 0.7 + 2.8 * len(chosen), len(chosen))
-    for row, chip in zip(figure.subfigures(len(chosen), squeeze=False)[:, 0], chosen, strict=True):
-        here = occupancy(chip, **inputs)
-        verdict = f"resident {here.resident_occupancy}" if here.launchable else "cannot launch"
-        given = canvas.stated(inputs) or "no limits given"
-        row.suptitle(f"{chip} with {given}: compiler's figure {here.occupancy}, {verdict}")
+    chosen = [] if target is None else select(target, llvm)
+    canvas.check_panels(len(chosen))
+    if file is not None:
+        gpus: Sequence[Target | None] = chosen or [None]
+        subjects = [
+            s for gpu in gpus for s in file_subjects(file, kernel, gpu, inputs, policy, llvm)
+        ]
+    elif chosen and kernel is None:
+        subjects = [given_subject(chip, inputs, policy) for chip in chosen]
+    else:
+        raise ValueError("give `target=` and a kernel's values, or a file to take the kernel from")
+    canvas.check_panels(len(subjects))
+    figure = canvas.new_figure(12.5, 0.7 + 3.1 * len(subjects))
+    rows = figure.subfigures(len(subjects), squeeze=False)[:, 0]
+    for row, subject in zip(rows, subjects, strict=True):
+        here = occupancy(subject.target, **subject.inputs, policy=policy)
+        canvas.set_title(row, _heading(subject, here))
         panels = row.subplots(1, len(_PANELS), sharey=True)
         for panel, column in zip(panels, _PANELS, strict=True):
-            _draw(panel, chip, column, inputs)
+            _draw(panel, subject, here, column, policy)
+            _mark_limiter(panel, subject.advice, here, column)
         panels[0].set_ylabel("Waves per SIMD")
     _legend(figure)
     canvas.save(figure, out)
     return figure
 
 
-def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> None:
+def _heading(subject: Subject, here: Occupancy) -> str:
+    bound = f" at most ({subject.unknown} not known)" if subject.unknown else ""
+    verdict = f"resident {here.resident_occupancy}{bound}"
+    if not here.launchable:
+        verdict = f"cannot launch ({subject.advice.text})"
+    elif subject.advice.limited_by == "hardware":
+        verdict += ", the hardware's most"
+    elif "waves_per_eu" in subject.advice.limited_by:
+        verdict += f"; to gain a wave: {subject.advice.text}"
+    name = subject.name if len(subject.name) <= 60 else f"{subject.name[:57]}..."
+    where = f"{name} on {subject.target}" if name else subject.target.name
+    given = canvas.stated(subject.inputs) or "no limits given"
+    return f"{where} ({given}): compiler's figure {here.occupancy}, {verdict}"
+
+
+def _mark_limiter(panel: Any, advice: Advice, here: Occupancy, column: str) -> None:
+    first, *others = advice.changes or [{}]
+    blockers = (here.blocked_by or "").replace("no_room", "wg_size+vgprs").replace("agprs", "vgprs")
+    if column in blockers:
+        title = "Too large to launch"
+    elif column in first:
+        gain = "gains a wave" if len(first) == 1 else "is needed"
+        title = f"Limiter: {PHRASES[column].format(first[column])} {gain}"
+    else:
+        also = [PHRASES[column].format(change[column]) for change in others if column in change]
+        panel.set_title(f"A fix too: {also[0]}" if also else "", fontsize=10, color=_MARK["color"])
+        return
+    panel.set_title(title, fontsize=10, color=_MARK["color"], fontweight="bold")
+    panel.set_facecolor("#fdf3f2")
+
+
+def _draw(panel: Any, subject: Subject, here: Occupancy, column: str, policy: Policy) -> None:
+    chip, inputs = subject.target, subject.inputs
     top = INPUTS[column].limit(chip.hardware)
     if column == "vgprs" and inputs.get("agprs"):
         top = min(top, MAX_REGISTER_CLASS)
-    if_left_out = {"wg_size": occupancy(chip, **inputs).best_wg_size, "lds": 0}
+    if_left_out = {"wg_size": here.best_wg_size, "lds": 0}
     own = int(inputs[column]) if column in inputs else if_left_out.get(column)
     values = np.arange(INPUTS[column].lowest, top + 1)
     end = top if own is None or own <= top else own * 1.04
@@ -94,37 +146,48 @@ def _draw(panel: Any, chip: Target, column: str, inputs: Mapping[str, Any]) -> N
     varied = {**inputs, column: values}
     if column == "wg_size":
         varied.pop("wg_min", None)
-    table = evaluate(chip, **varied, columns=["occupancy", "resident_occupancy"])
+    table = evaluate(chip, **varied, columns=["occupancy", "resident_occupancy"], policy=policy)
     compiler, resident = (figures.to_numpy() for figures in table.columns)
     # Only the ends of each step are needed to draw it.
     changes = np.flatnonzero(np.diff(compiler) | np.diff(resident))
     ends = np.unique([0, *changes, *changes + 1, len(values) - 1])
     x, compiler, resident = values[ends], compiler[ends], resident[ends]
 
-    height = chip.max_waves * 1.08
+    height = chip.max_waves * 1.12
     panel.fill_between(x, height, where=resident == 0, **canvas.CANNOT_LAUNCH)
     panel.fill_between(x, resident, step="pre", color=_RESIDENT["color"], alpha=0.12, linewidth=0)
     panel.step(x, compiler, where="pre", **_COMPILER)
     panel.step(x, resident, where="pre", **_RESIDENT)
     if own is not None:
         panel.axvline(own, color=_MARK["color"], linewidth=0.8, linestyle=":")
-        panel.plot(own, occupancy(chip, **inputs).resident_occupancy, clip_on=False, **_MARK)
-    panel.set(xlim=(0, end), ylim=(0, height))
+        panel.plot(own, here.resident_occupancy, clip_on=False, **_MARK)
+    panel.set_ylim(0, height)
     panel.set_yticks(range(0, chip.max_waves + 1, -(-chip.max_waves // 10)))
-    canvas.label_axis(panel.xaxis, column, end)
-    panel.grid(axis="y", color="#e4e4e4", linewidth=0.7)
-    panel.set_axisbelow(True)
-    panel.spines[["top", "right"]].set_visible(False)
+    canvas.label_range(panel.xaxis, column, 0, end)
+    canvas.plain_frame(panel)
+    _label_steps(panel, column, x, resident, end, height)
+
+
+def _label_steps(
+    panel: Any, column: str, x: NDArray[Any], levels: NDArray[Any], width: float, height: float
+) -> None:
+    """The most that keeps each level, at each drop that has room for its label."""
+    placed: list[tuple[int, int]] = []
+    for drop in np.flatnonzero(np.diff(levels) < 0):
+        at, level = x[drop], levels[drop]
+        if all(abs(at - a) > 0.11 * width or abs(level - b) > 0.05 * height for a, b in placed):
+            placed.append((at, level))
+            text = canvas.tick_text(column, at)
+            canvas.write_above(panel, at, level, text, _RESIDENT["color"], "left")
 
 
 def _legend(figure: Any) -> None:
     from matplotlib.lines import Line2D
-    from matplotlib.patches import Patch
 
     handles = {
         "Compiler's figure": Line2D([], [], **_COMPILER),
         "Resident (whole workgroups)": Line2D([], [], **_RESIDENT),
         "This kernel": Line2D([], [], **_MARK),
-        "Cannot launch": Patch(**canvas.CANNOT_LAUNCH),
+        "Cannot launch": canvas.cannot_launch_key(),
     }
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)

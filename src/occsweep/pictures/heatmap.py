@@ -1,31 +1,46 @@
-"""A study: one output over two axes, for several targets side by side."""
+"""One output over two axes, for several targets side by side."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.facts import Target, Targets, select
-from occsweep.grids.axes import Axis, AxisLike, Numbers
+from occsweep.grids.axes import AxisLike, Numbers
 from occsweep.grids.grid import Grid
-from occsweep.kernel.columns import INPUTS, Policy
+from occsweep.grids.space import Points, Space, completed, space_of
+from occsweep.kernel.columns import INPUTS, Policy, check_policy
 from occsweep.kernel.values import named_inputs
-from occsweep.pictures import canvas
-from occsweep.rows.evaluate import evaluate
+from occsweep.pictures import canvas, levels
 from occsweep.rows.files import PathLike
+from occsweep.rows.route import results
+from occsweep.rows.targets import RowTargets
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_CELLS = 1 << 22
-VALUES = {
+MapValue = Literal["resident_occupancy", "occupancy", "workgroups", "final_occupancy"]
+VALUES: tuple[MapValue, ...] = get_args(MapValue)
+_TITLES = {
     "resident_occupancy": "Resident waves per SIMD",
     "occupancy": "Compiler's figure (waves per SIMD)",
     "workgroups": "Workgroups per CU",
     "final_occupancy": "Final occupancy (waves per SIMD)",
 }
 _FULL_AXES = {"wg_size": "32:max:32", "wg_min": "32:max:32", "lds": "0:max:256"}
+# An axis of at most this many values gets an equal cell and a tick for each.
+_FEW = 16
+_CELL = "#cell"  # no axis can have this name
+
+
+class _Map(NamedTuple):
+    target: Target
+    xs: Numbers
+    ys: Numbers
+    # A row for each y: 0 where the kernel cannot launch, and -1 where there is no such point.
+    figures: NDArray[np.int32]
 
 
 def plot_heatmap(
@@ -33,6 +48,7 @@ def plot_heatmap(
     x: str,
     y: str,
     *,
+    axes: Mapping[str, AxisLike] | None = None,
     wg_size: AxisLike | None = None,
     wg_min: AxisLike | None = None,
     vgprs: AxisLike | None = None,
@@ -41,21 +57,25 @@ def plot_heatmap(
     lds: AxisLike | None = None,
     waves_per_eu_min: AxisLike | None = None,
     waves_per_eu_max: AxisLike | None = None,
-    value: str = "resident_occupancy",
+    where: str | None = None,
+    value: MapValue = "resident_occupancy",
     policy: Policy = "llvm",
     out: PathLike | None = None,
     llvm: int | None = None,
 ) -> "Figure":
-    """One output over two inputs, as a figure with a panel for each target.
+    """One output over two axes, as a figure with a panel for each target.
 
     Parameters
     ----------
     target, llvm
         As in `targets`.
     x, y
-        The names of the two inputs that vary.
-    wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max, policy
-        Those two are axes, as in `sweep`, and default to their whole range. Others are numbers.
+        The two axes that vary: inputs, or names in `axes`. An input that is not given covers its
+        whole range on each target.
+    axes, where, policy
+        As in `sweep`.
+    wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
+        Axes or formulas, as in `sweep`. Every axis but `x` and `y` must have one value.
     value
         The output to show.
     out
@@ -63,94 +83,88 @@ def plot_heatmap(
 
     Examples
     --------
-    >>> occsweep.plot_heatmap("gfx942", "vgprs", "lds", wg_size=256).axes[0].get_title()
-    'gfx942'
+    >>> tiles = {"BM": "32:256:32", "BN": "32:256:32"}
+    >>> figure = occsweep.plot_heatmap("gfx942", "BM", "BN", axes=tiles, lds="128 * (BM + BN)")
+    >>> figure.axes[0].get_xlabel()
+    'BM'
     """
-    inputs: dict[str, Any] = named_inputs(
+    canvas.check_picture_name(out)
+    check_policy(policy)
+    if value not in VALUES:
+        raise ValueError(f"`value=` must be one of {', '.join(VALUES)}, not {value!r}")
+    inputs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    if policy != "llvm":
-        inputs["policy"] = policy
-    canvas.check_picture_name(out)
-    if x == y or not {x, y} <= set(INPUTS):
-        raise ValueError(f"x and y must be two of {', '.join(INPUTS)}; got {x!r} and {y!r}")
-    if value not in VALUES:
-        raise ValueError(f"value must be one of {', '.join(VALUES)}, not {value!r}")
+    given = {**(axes or {}), **inputs}
+    whole = {k: _FULL_AXES.get(k, "0:max") for k in (x, y) if k in INPUTS and k not in given}
+    space = space_of(inputs | whole, axes, where)
+    if x == y or not {x, y} <= space.axes.keys():
+        known = ", ".join(
+            key for key in {**space.axes, **INPUTS} if key not in space.sheet.formulas
+        )
+        raise ValueError(f"`x=` and `y=` must be two of the axes {known}; got {x!r} and {y!r}")
     chosen = select(target, llvm)
-    wide = len(chosen) if len(chosen) <= 4 else 3 if len(chosen) in (5, 6, 9) else 4
-    high = -(-len(chosen) // wide)
-    figure = canvas.new_figure(1.9 + 3.3 * max(wide, 1.4), 0.9 + 3.3 * high, len(chosen))
-    xs, ys = (_axis(column, inputs.pop(column, None), chosen) for column in (x, y))
-    if len(xs) * len(ys) > MAX_CELLS:
-        raise ValueError(f"a heat map has at most {MAX_CELLS:,} cells; use coarser axes")
-    if held := [key for key, each in inputs.items() if np.ndim(each)]:
-        raise ValueError(f"{held[0]} must be one number, since only {x} and {y} vary")
-    grid = Grid({y: ys, x: xs})
-    maps = [_figures(chip, grid, inputs, value) for chip in chosen]
-
-    panels = figure.subplots(high, wide, sharex=True, sharey=True, squeeze=False).ravel()
-    top = max(int(figures.filled(1).max()) for figures in maps)
-    for panel, chip, figures in zip(panels, chosen, maps, strict=False):
-        mesh = _draw(panel, _edges(xs), _edges(ys), figures, top)
-        panel.set_title(chip.name)
-        canvas.label_axis(panel.xaxis, x, xs[-1])
-        canvas.label_axis(panel.yaxis, y, ys[-1])
-        if panel not in panels[::wide]:
-            panel.set_ylabel("")
-        panel.tick_params(labelbottom=True)
-    for panel in panels[len(chosen) :]:
-        panel.remove()
-    ticks = range(1, top + 1) if top <= 20 else None
-    figure.colorbar(
-        mesh, ax=panels[: len(chosen)], label=VALUES[value], ticks=ticks
-    ).minorticks_off()
-    _caption(figure, canvas.stated(inputs), any(np.ma.is_masked(figures) for figures in maps))
+    canvas.check_panels(len(chosen))
+    maps = [_map(chip, space, x, y, value, policy) for chip in chosen]
+    held = canvas.stated({name: each for name, each in given.items() if name not in (x, y)})
+    caption = "; ".join(filter(None, [held, where and f"where {where}"]))
+    figure = _figure(maps, x, y, _TITLES[value], caption)
     canvas.save(figure, out)
     return figure
 
 
-def _axis(column: str, given: Any, chosen: Sequence[Target]) -> Numbers:
-    # All panels share the axis, so `max` is the highest of the targets' limits.
-    widest = max(chosen, key=lambda chip: INPUTS[column].limit(chip.hardware))
-    given = _FULL_AXES.get(column, "0:max") if given is None else given
-    return Axis(column, given).on(widest)
+def _map(target: Target, space: Space, x: str, y: str, value: str, policy: Policy) -> _Map:
+    values = {name: axis.on(target) for name, axis in space.axes.items()}
+    xs, ys = values.pop(x), values.pop(y)
+    if several := [name for name, axis in values.items() if len(axis) > 1]:
+        raise ValueError(f"{several[0]} must be one number, since only {x} and {y} vary")
+    grid = Grid(values | {y: ys, x: xs})
+    if grid.rows > MAX_CELLS:
+        raise ValueError(f"a heat map has at most {MAX_CELLS:,} cells; use coarser axes")
+    numbered = grid.whole() | {_CELL: np.arange(grid.rows)}
+    points = completed(Points(numbered, RowTargets((target,)), grid.rows), space.sheet)
+    table = results(points.kernels, [value, "launchable"], policy)
+    figures = np.full(grid.rows, -1, np.int32)
+    launchable = table["launchable"].to_numpy()
+    figures[points.columns[_CELL]] = np.where(launchable, table[value].to_numpy(), 0)
+    return _Map(target, xs, ys, figures.reshape(len(ys), len(xs)))
 
 
-def _figures(chip: Target, grid: Grid, held: dict[str, Any], value: str) -> Any:
-    inputs: dict[str, Any] = held | grid.whole()
-    reversed_range: Any = False
-    if inputs.get("wg_min") is not None and inputs.get("wg_size") is not None:
-        reversed_range = inputs["wg_min"] > inputs["wg_size"]
-        inputs["wg_min"] = np.minimum(inputs["wg_min"], inputs["wg_size"])
-    table = evaluate(chip, **inputs, columns=[value, "launchable"])
-    figures = np.ma.array(
-        table[value].to_numpy(), mask=~table["launchable"].to_numpy() | reversed_range
-    )
-    return figures.reshape(grid.shape)
+def _figure(maps: list[_Map], x: str, y: str, title: str, caption: str) -> "Figure":
+    high, wide = canvas.arrangement(len(maps))
+    figure = canvas.new_figure(1.4 + 4.3 * max(wide, 1.25), 1 + 3.9 * high)
+    panels = canvas.panels(figure, len(maps))
+    found = np.concatenate([each.figures[each.figures > 0] for each in maps])
+    shown = range(found.min(), found.max() + 1) if len(found) else range(1, 2)
+    for panel, each in zip(panels, maps, strict=True):
+        x_edges = _scale(panel.xaxis, x, each.xs, each.figures.max(axis=0))
+        y_edges = _scale(panel.yaxis, y, each.ys, each.figures.max(axis=1))
+        mesh = levels.draw(panel, x_edges, y_edges, each.figures, shown)
+        panel.set_title(each.target.name)
+    ticks = shown if len(shown) <= 20 else None
+    figure.colorbar(mesh, ax=panels, label=title, ticks=ticks, aspect=20 * high).minorticks_off()
+    if caption:
+        canvas.set_title(figure, caption)
+    if any((each.figures == 0).any() for each in maps):
+        figure.legend(
+            [canvas.cannot_launch_key()],
+            ["Cannot launch"],
+            loc="outside lower right",
+            frameon=False,
+        )
+    return figure
 
 
-def _edges(values: Numbers) -> NDArray[Any]:
-    """A value's cell reaches down to the value before, as the hardware rounds each resource up."""
-    first_width = values[1] - values[0] if len(values) > 1 else 1
-    return np.concatenate([[values[0] - min(first_width, max(values[0], 1))], values])
-
-
-def _draw(panel: Any, xs: NDArray[Any], ys: NDArray[Any], figures: Any, top: int) -> Any:
-    from matplotlib import colormaps, colors, patches
-
-    # Cells that cannot launch are left clear, and show this.
-    hatching = patches.Rectangle((0, 0), 1, 1, transform=panel.transAxes, zorder=0)
-    panel.add_patch(hatching).set(**canvas.CANNOT_LAUNCH)
-    norm = colors.BoundaryNorm(np.arange(0.5, top + 1), top)
-    palette = colormaps["viridis"].resampled(top)
-    return panel.pcolormesh(xs, ys, figures, cmap=palette, norm=norm, rasterized=True)
-
-
-def _caption(figure: Any, held: str, any_unlaunchable: bool) -> None:
-    from matplotlib.patches import Patch
-
-    if held:
-        figure.suptitle(f"With {held}")
-    if any_unlaunchable:
-        key = Patch(**canvas.CANNOT_LAUNCH)
-        figure.legend([key], ["Cannot launch"], loc="outside lower right", frameon=False)
+def _scale(axis: Any, name: str, values: Numbers, best: NDArray[np.int32]) -> NDArray[Any]:
+    """Label an axis and set its limits. Returns the edges of its cells."""
+    if name not in INPUTS or len(values) <= _FEW:
+        canvas.label_cells(axis, name, values)
+        return np.arange(len(values) + 1) - 0.5
+    # A value's cell reaches down to the value before, as the hardware rounds each resource up.
+    first_width = min(values[1] - values[0], max(values[0], 1))
+    edges = np.concatenate([[values[0] - first_width], values])
+    # Show only a margin of what cannot launch, so that a small target still fills its panel.
+    launching = np.flatnonzero(best > 0)
+    end = min(edges[-1], edges[launching[-1] + 1] * 1.1 + 1) if len(launching) else edges[-1]
+    canvas.label_range(axis, name, edges[0], end)
+    return edges

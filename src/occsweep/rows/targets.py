@@ -21,6 +21,9 @@ class RowTargets(NamedTuple):
     def take(self, rows: NDArray[Any]) -> "RowTargets":
         return self if self.codes is None else self._replace(codes=self.codes[rows])
 
+    def at(self, row: int) -> Target:
+        return self.distinct[0 if self.codes is None else self.codes[row]]
+
     def each(self, fact: Callable[[Target], Any]) -> Any:
         """A fact of each row's target: an array, or one value that holds for all rows."""
         values = np.array([fact(target) for target in self.distinct])

@@ -49,6 +49,13 @@ def unknown_column(
     return pa.DictionaryArray.from_buffers(kind, len(bits), buffers, _LABELS)
 
 
+def any_unknown(column: pa.DictionaryArray) -> str | None:
+    """Every input that some row of an `unknown` column names."""
+    if column.null_count == len(column):
+        return None
+    return sets_of(*_NAMES)[int(np.bitwise_or.reduce(column.indices.drop_null().to_numpy()))]
+
+
 def _resident(kernels: Kernels, policy: Policy) -> NDArray[np.int32]:
     figures: NDArray[np.int32] = results(kernels, ["resident_occupancy"], policy)[0].to_numpy()
     return figures

@@ -1,0 +1,149 @@
+"""Kernels tried on each variant of the hardware, and the tables that come of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from occsweep import facts
+from occsweep.facts import Target
+from occsweep.grids.variants import Variation, every_change, fact_fields, variant
+from occsweep.kernel.columns import INPUTS
+from occsweep.reports.figures import bounded_results
+from occsweep.reports.population import Population
+from occsweep.rows.arrays import to_numpy
+from occsweep.rows.route import plain_output_schema
+from occsweep.rows.unknown import any_unknown
+from occsweep.threads import run_all
+
+MAX_PER_KERNEL_ROWS = 1 << 27
+_RESIDENT = "resident_occupancy"
+_BASELINE = "baseline_resident_occupancy"
+_PER_KERNEL = ("occupancy", "limited_by", "workgroups", _RESIDENT, "launchable")
+
+
+class Piece(NamedTuple):
+    population: Population
+    baseline: NDArray[np.int32]  # the resident occupancy on the target that they were built for
+
+
+Groups = Mapping[Target, list[Piece]]
+
+
+def groups_of(populations: Sequence[Population], targets: Sequence[Target]) -> Groups:
+    """The kernels on each of `targets`, or with none on their own."""
+    pieces = [Piece(each, _resident(_figures(each, [_RESIDENT]))) for each in populations]
+    if targets:
+        pieces = [
+            Piece(population.on(partial(_in_its_modes, target)), baseline)
+            for target in targets
+            for population, baseline in pieces
+        ]
+    groups: dict[Target, list[Piece]] = {}
+    for piece in pieces:
+        groups.setdefault(piece.population.target, []).append(piece)
+    return groups
+
+
+def _in_its_modes(target: Target, own: Target) -> Target:
+    """A kernel keeps its wave size and CU mode, unless `target` states modes or has no choice."""
+    if target.name != target.processor or not all(map(facts.has_wgp_mode, (target, own))):
+        return target
+    return facts.target(target, wave_size=own.wave_size, cu_mode=own.cu_mode)
+
+
+def _figures(population: Population, columns: Sequence[str]) -> pa.Table:
+    return bounded_results(population.kernels, population.doubts, columns)
+
+
+def _resident(figures: pa.Table) -> NDArray[np.int32]:
+    return to_numpy(figures[_RESIDENT].chunk(0))
+
+
+def _tried(
+    pieces: list[Piece], changes: Mapping[str, Any], columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    place = cache(lambda target: variant(target, changes))
+    return (_figures(piece.population.on(place), columns) for piece in pieces)
+
+
+def summaries(groups: Groups, variation: Variation, threads: int) -> pa.Table:
+    """A row for each target and variant."""
+    # A release changes only the compiler's figure, so where it varies that is shown too.
+    means = [_RESIDENT, "occupancy"] if "llvm" in variation else [_RESIDENT]
+    schema = pa.schema([
+        ("target", pa.string()),
+        *fact_fields(variation),
+        ("kernels", pa.int64()),
+        *((f"mean_{name}", pa.float64()) for name in means),
+        *((name, pa.int64()) for name in ("gained", "lost", "unlaunchable")),
+        (_BASELINE, pa.float64()),
+        ("unknown", pa.string()),
+    ])  # fmt: skip
+    jobs = [(target, changes) for target in groups for changes in every_change(variation)]
+    rows: list[Sequence[Any]] = [() for _ in jobs]
+    before = {
+        target: np.concatenate([each.baseline for each in groups[target]]) for target in groups
+    }
+    baselines = {target: float(figures.mean()) for target, figures in before.items()}
+
+    def summarize(index: int) -> None:
+        target, changes = jobs[index]
+        table = pa.concat_tables(_tried(groups[target], changes, means)).combine_chunks()
+        resident = _resident(table)
+        rows[index] = (
+            target.name,
+            *changes.values(),
+            len(table),
+            *(int(to_numpy(table[name].chunk(0)).sum()) / len(table) for name in means),
+            np.count_nonzero(resident > before[target]),
+            np.count_nonzero(resident < before[target]),
+            len(table) - np.count_nonzero(resident),
+            baselines[target],
+            any_unknown(table["unknown"].chunk(0)),
+        )
+
+    run_all(summarize, range(len(jobs)), threads)
+    return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
+
+
+def each_kernel(groups: Groups, variation: Variation) -> pa.Table:
+    """A row for each target, variant and kernel."""
+    kernels = sum(len(piece.baseline) for pieces in groups.values() for piece in pieces)
+    if (rows := kernels * prod(map(len, variation.values()))) > MAX_PER_KERNEL_ROWS:
+        raise ValueError(
+            f"`per_kernel=True` would give {rows:,} rows, over the limit of {MAX_PER_KERNEL_ROWS:,}"
+        )
+    stated = [("target", pa.string()), *fact_fields(variation, INPUTS)]
+    schema = pa.schema(
+        [
+            *stated,
+            *plain_output_schema(_PER_KERNEL),
+            ("unknown", pa.string()),
+            (_BASELINE, pa.int32()),
+        ]
+    )
+    tables = []
+    for target, pieces in groups.items():
+        for changes in every_change(variation):
+            for piece, figures in zip(pieces, _tried(pieces, changes, _PER_KERNEL), strict=True):
+                same = [
+                    pa.repeat(value, len(figures)) for value in (target.name, *changes.values())
+                ]
+                table = pa.table([*same, *figures.columns, piece.baseline], schema.names).cast(
+                    schema
+                )
+                tables.append(_after(piece.population.labels, table))
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _after(labels: pa.Table, table: pa.Table) -> pa.Table:
+    """A source's own `target` column, and the like, give way to the study's."""
+    own = labels.select(
+        [i for i, name in enumerate(labels.column_names) if name not in table.column_names]
+    )
+    return pa.table([*own.columns, *table.columns], [*own.column_names, *table.column_names])

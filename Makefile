@@ -13,6 +13,7 @@ test: .venv/has-test
 
 tables: .venv/has-core
 	$(BIN)/occsweep tables -o tables
+	$(BIN)/occsweep tables -o tables/explorer.html
 
 bench: .venv/has-core
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py
@@ -49,6 +50,7 @@ test-wheel: .venv/has-ci
 	env/bin/python -m zipfile -l *.whl > contents; \
 	grep -q py.typed contents; grep -q core.pyi contents; test -z "$$(grep '\.c ' contents)"; \
 	env/bin/occsweep sweep -o out; \
+	env/bin/occsweep tables -o explorer.html; env/bin/occsweep tables -o lookup.h; \
 	env/bin/occsweep inspect "$(CURDIR)/tests/samples/bundle-compressed.hipfb" > /dev/null; \
 	env/bin/occsweep plot --target gfx942 -o k.png 2>&1 | grep -F 'pip install ".[plot]"'
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -242,3 +243,15 @@ def test_no_rows_a_prefix_and_json(cli, tmp_path):
     assert json.loads((tmp_path / "out.json").read_text()) == []
     (tmp_path / "link.csv").symlink_to(tmp_path / "in.csv")
     assert "never overwritten" in cli(*flags, "-o", tmp_path / "link.csv").err
+
+
+def test_counts_in_a_polars_categorical():
+    frame = polars.DataFrame({"vgprs": ["96", "128"]}, {"vgprs": polars.Categorical})
+    assert occsweep.annotate(frame, target="gfx942")["occupancy"].to_pylist() == [5, 4]
+
+
+def test_long_names_make_parquet_chunks_shorter(tmp_path):
+    pq.write_table(pa.table({"name": ["k" * 8000] * 6000, "vgprs": [8] * 6000}), tmp_path / "in")
+    table = occsweep.annotate(tmp_path / "in", target="gfx942")
+    assert len(table) == 6000
+    assert max(batch.nbytes for batch in table.to_batches()) < 20e6

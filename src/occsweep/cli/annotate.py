@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from occsweep.cli import common
 from occsweep.cli.show import print_tables
 from occsweep.kernel.columns import OUTPUTS, Policy
-from occsweep.readers.tabular.cells import is_text
+from occsweep.readers.tabular.cells import is_text, strings
 from occsweep.readers.tabular.kernels import TableOptions
 from occsweep.readers.tabular.names import normal
 from occsweep.readers.tabular.skews import VgprCounts
@@ -38,6 +38,16 @@ def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
     add("table", metavar="TABLE", help="a CSV, TSV or Parquet file, or rocprofv3's .db or JSON")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
+    add_table_options(parser)
+    add("--prefix", default="", metavar="TEXT", help="put this before each new column's name")
+    common.add_columns(parser)
+    common.add_policy(parser)
+    common.add_what_if(parser)
+
+
+def add_table_options(parser: common.Parser) -> None:
+    """The flags that describe a table."""
+    add = parser.add_argument
     add("--target", metavar="T", help="default: a target column, or the profiler's file beside it")
     add(
         "--column",
@@ -59,11 +69,7 @@ def add_arguments(parser: common.Parser) -> None:
         choices=get_args(VgprCounts),
         help="how the profiler counted VGPRs (default: as the table's evidence shows)",
     )
-    add("--prefix", default="", metavar="TEXT", help="put this before each new column's name")
-    common.add_columns(parser)
     common.add_release(parser)
-    common.add_policy(parser)
-    common.add_what_if(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -114,7 +120,7 @@ def _shortened(table: pa.Table) -> pa.Table:
     """A template's name can run to thousands of characters, and every row is padded to it."""
     for index, field in enumerate(table.schema):
         if is_text(field.type):
-            text = table.column(index).cast(pa.string())
+            text = strings(table.column(index))
             cut = pc.utf8_replace_slice(text, _MOST_CHARACTERS - 3, 2**31, "...")
             is_long = pc.greater(pc.utf8_length(text), _MOST_CHARACTERS)
             table = table.set_column(index, field.name, pc.if_else(is_long, cut, text))

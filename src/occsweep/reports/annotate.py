@@ -6,14 +6,12 @@ from typing import NamedTuple, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
-from occsweep import facts
 from occsweep.facts import TargetLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
 from occsweep.readers.tabular.kernels import KernelChunk, TableOptions, naming, open_kernels
 from occsweep.readers.tabular.sidecars import sidecar_files
 from occsweep.readers.tabular.skews import VgprCounts
 from occsweep.readers.tabular.sources import TableLike, path_of
-from occsweep.readers.tabular.targets import stated_wave_size
 from occsweep.reports.figures import bounded_results
 from occsweep.rows.files import PathLike, check_output, write_file
 from occsweep.rows.route import plain_output_schema
@@ -95,14 +93,7 @@ def annotate(
     """
     if out is not None:
         check_spares_inputs(out, table)
-    options = TableOptions(
-        target=None if target is None else facts.target(target, llvm=llvm),
-        column=column or {},
-        dynamic_lds=dynamic_lds,
-        wave_size=stated_wave_size(target) if wave_size is None else wave_size,
-        vgpr_counts=vgpr_counts,
-        llvm=llvm,
-    )
+    options = TableOptions.of(target, column, dynamic_lds, wave_size, vgpr_counts, llvm)
     with annotating(table, options, columns, prefix, policy, note) as result:
         if out is None:
             return pa.concat_tables([result.schema.empty_table(), *result.tables])

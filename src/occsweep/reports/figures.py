@@ -18,8 +18,7 @@ def bounded_results(
     kernels: Kernels, doubts: Doubts, columns: Sequence[str], policy: Policy = "llvm"
 ) -> pa.Table:
     """`columns` and then `unknown`. Either wave size may be the more favourable one."""
-    if "wave_size" in doubts.worst:
-        kernels, doubts = _in_better_wave_size(kernels, doubts, policy)
+    kernels, doubts = in_better_wave_size(kernels, doubts, policy)
     table = results(kernels, list(dict.fromkeys([*columns, _RESIDENT])), policy)
     resident = table[_RESIDENT].to_numpy()
     unknown = unknown_column(kernels, resident, doubts, policy)
@@ -32,9 +31,12 @@ def bounded_results(
     return table.select(columns).append_column("unknown", unknown)
 
 
-def _in_better_wave_size(
-    kernels: Kernels, doubts: Doubts, policy: Policy
+def in_better_wave_size(
+    kernels: Kernels, doubts: Doubts, policy: Policy = "llvm"
 ) -> tuple[Kernels, Doubts]:
+    """Each row whose wave size is open, in the size that has more resident waves."""
+    if "wave_size" not in doubts.worst:
+        return kernels, doubts
     other = doubts.worst["wave_size"]
     figures = [results(each, [_RESIDENT], policy)[0].to_numpy() for each in (kernels, other)]
     swapped = figures[1] > figures[0]

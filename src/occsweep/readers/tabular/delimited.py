@@ -14,7 +14,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from occsweep.readers.tabular.names import normal
-from occsweep.readers.tabular.records import Chunk, Source
+from occsweep.readers.tabular.records import Chunk, OtherContent, Source
 
 MAX_TITLE_LINES = 100
 MAX_ROW_BYTES = 1 << 20
@@ -53,7 +53,7 @@ def _find_header(stream: pa.NativeFile, known: Set[str]) -> _Header:
     text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
     lines = list(islice(iter(lambda: text.readline(MAX_ROW_BYTES), ""), MAX_TITLE_LINES + 1))
     if any("\0" in line for line in lines[:2]):
-        raise ValueError("not Parquet, SQLite, nor text in UTF-8; save it as CSV UTF-8")
+        raise OtherContent("not Parquet, SQLite, nor text in UTF-8; save it as CSV UTF-8")
     best: tuple[tuple[int, int], list[str], str, int] | None = None
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
@@ -68,10 +68,10 @@ def _find_header(stream: pa.NativeFile, known: Set[str]) -> _Header:
             if filled and (best is None or score > best[0]):
                 best = score, names, separator, number
     if best is None:
-        raise ValueError("the file is empty")
+        raise OtherContent("the file is empty")
     _, names, separator, number = best
     if re.search("[\udc80-\udcff]", "".join(names)):
-        raise ValueError(f"the header on line {number} is not in UTF-8; save the file as CSV UTF-8")
+        raise OtherContent(f"the header on line {number} is not in UTF-8; save it as CSV UTF-8")
     end = len("".join(lines[:number]).encode(errors="surrogateescape"))
     return _Header(names, separator, number, end)
 

@@ -12,16 +12,16 @@ import pyarrow as pa
 
 from occsweep import facts
 from occsweep.errors import BadType, BadValue
-from occsweep.facts import MAX_VALUE, Target
+from occsweep.facts import MAX_VALUE, Target, TargetLike
 from occsweep.kernel.columns import INPUTS, NONE
 from occsweep.kernel.values import check_value
 from occsweep.readers.tabular import cells, names, skews
 from occsweep.readers.tabular.doubts import with_doubts
 from occsweep.readers.tabular.layouts import layout_of
-from occsweep.readers.tabular.records import Chunk, Source
+from occsweep.readers.tabular.records import Chunk, Source, placing
 from occsweep.readers.tabular.skews import Counts, Range, Rows, VgprCounts, capped
 from occsweep.readers.tabular.sources import TableLike, open_table, path_of
-from occsweep.readers.tabular.targets import TargetFinder, changed
+from occsweep.readers.tabular.targets import TargetFinder, changed, stated_wave_size
 from occsweep.rows.route import Kernels
 from occsweep.rows.targets import RowTargets
 from occsweep.rows.unknown import Doubts
@@ -41,6 +41,21 @@ class TableOptions(NamedTuple):
     vgpr_counts: VgprCounts | None = None
     llvm: int | None = None
     what_ifs: Sequence[Target] = ()
+
+    @classmethod
+    def of(
+        cls,
+        target: TargetLike | None,
+        column: Mapping[str, str] | None,
+        dynamic_lds: int | None,
+        wave_size: int | None,
+        vgpr_counts: VgprCounts | None,
+        llvm: int | None,
+    ) -> "TableOptions":
+        """From the keywords of a public function."""
+        chosen = None if target is None else facts.target(target, llvm=llvm)
+        size = stated_wave_size(target) if wave_size is None else wave_size
+        return cls(chosen, column or {}, dynamic_lds, size, vgpr_counts, llvm)
 
     def checked(self) -> "TableOptions":
         if self.wave_size not in (None, 32, 64):
@@ -86,6 +101,10 @@ class TableReader:
         self.schema, self._header = source.schema, source.schema.names
         # For each input, and "target" and "wave_size", the columns whose product it is.
         self.used, self._near_misses = names.match_columns(self._header, options.column)
+        self._names = {
+            key: "*".join(self._header[index].strip() for index in indices)
+            for key, indices in self.used.items()
+        }
         self._layout = layout_of(self._header, self.used)
         self._targets = TargetFinder(
             path,
@@ -114,17 +133,14 @@ class TableReader:
             chunks = self._source.read(indices)
         for chunk in (chunk for chunk in chunks if len(chunk.table)):
             columns = dict(zip(indices, chunk.table.columns, strict=True))
-            with self._placing(chunk):
+            with placing(chunk, self._names):
                 counts = (self._input(key, columns) for key in ("vgprs", "agprs"))
                 self._evidence.weigh(self._gpus(columns), *counts)
-
-    def _name(self, key: str) -> str:
-        return "*".join(self._header[index].strip() for index in self.used[key])
 
     def description(self) -> str:
         """Which columns are used, and what would settle those that leave an input open."""
         keys = [key for key in (*INPUTS, "wave_size") if key in self.used]
-        used = ", ".join(f"{key}={self._name(key)}" for key in keys)
+        used = ", ".join(f"{key}={self._names[key]}" for key in keys)
         parts = [f"columns used: {used}", self._targets.origin]
         if absent := [key for key in _MAIN_INPUTS if key not in self.used]:
             parts.append(f"not found: {', '.join(absent)}")
@@ -149,19 +165,9 @@ class TableReader:
             indices.add(self._targets.column)
         with naming(self._path):
             for chunk in (chunk for chunk in self._source.read(None) if len(chunk.table)):
-                with self._placing(chunk):
+                with placing(chunk, self._names):
                     read = self._kernels({index: chunk.table.column(index) for index in indices})
                 yield KernelChunk(chunk.table, *read)
-
-    @contextmanager
-    def _placing(self, chunk: Chunk) -> Iterator[None]:
-        """Tell a bad value's place in the table's own terms."""
-        try:
-            yield
-        except BadValue as error:
-            name = self._name(error.column) if error.column in self.used else error.column
-            row = chunk.numbers[error.row or 0]
-            raise ValueError(f"row {row}, column {name!r}: {error.problem}") from None
 
     def _gpus(self, columns: Columns) -> RowTargets:
         index = self._targets.column

@@ -15,7 +15,7 @@ _PROFILERS = {
     "sgprs": ("sgpr_count", "sgpr"),
     "lds": ("lds_block_size", "group_segment_size", "lds_per_workgroup"),
 }
-_DIMENSIONS = ("workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
+DIMENSIONS = ("workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
 _AGPR = re.compile(r"agpr|acc(?:um)?_?vgpr")
 _MODES = ("target", "wave_size")
 _KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, *_MODES)}
@@ -29,7 +29,7 @@ def normal(name: str) -> str:
 def vocabulary(mapping: Mapping[str, str]) -> set[str]:
     """The names by which a header row is recognised."""
     known = (name for names in _KNOWN.values() for name in names)
-    return {*known, *_DIMENSIONS, *map(normal, mapping.values())}
+    return {*known, *DIMENSIONS, *map(normal, mapping.values())}
 
 
 def is_profilers(key: str, name: str) -> bool:
@@ -48,21 +48,16 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     for key, name in mapping.items():
         if key not in _KNOWN:
             raise ValueError(f"`column=` has {key!r}, but the inputs are {', '.join(_KNOWN)}")
-        hits = [i for i, text in enumerate(header) if text == name]
-        used[key] = _single(
-            key, header, hits or [i for i, n in enumerate(names) if n == normal(name)]
-        )
-        if not used[key]:
-            raise ValueError(f"no column is named {name!r}; it has {_listed(header)}")
+        used[key] = mapped(key, name, header)
     taken = {index for indices in used.values() for index in indices}
     free = {index: name for index, name in enumerate(names) if index not in taken}
 
     def among(key: str, candidates: Sequence[str]) -> list[int]:
-        return _single(key, header, [i for i, name in free.items() if name in candidates])
+        return single(key, header, [i for i, name in free.items() if name in candidates])
 
     used = {key: used.get(key) or among(key, known) for key, known in _KNOWN.items()}
     if not used["wg_size"]:
-        used["wg_size"] = [i for dimension in _DIMENSIONS for i in among("wg_size", [dimension])]
+        used["wg_size"] = [i for dimension in DIMENSIONS for i in among("wg_size", [dimension])]
     used = {key: indices for key, indices in used.items() if indices}
     if not used.keys() - set(_MODES):
         raise ValueError(
@@ -84,7 +79,16 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     return Matched(used, near)
 
 
-def _single(key: str, header: Sequence[str], indices: list[int]) -> list[int]:
+def mapped(key: str, name: str, header: Sequence[str]) -> list[int]:
+    """The index of the column that the caller named for `key`."""
+    exact = [i for i, text in enumerate(header) if text == name]
+    hits = exact or [i for i, text in enumerate(header) if normal(text) == normal(name)]
+    if not hits:
+        raise ValueError(f"no column is named {name!r}; it has {_listed(header)}")
+    return single(key, header, hits)
+
+
+def single(key: str, header: Sequence[str], indices: list[int]) -> list[int]:
     if len(indices) > 1:
         both = " and ".join(repr(header[index]) for index in indices)
         advice = f"choose with `column={{'{key}': 'NAME'}}`"

@@ -1,17 +1,34 @@
 """What every format of table is read into."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.errors import BadValue
+
+
+class OtherContent(ValueError):
+    """The file is no table that we read, as against one that is damaged."""
+
 
 class Chunk(NamedTuple):
     table: pa.Table
     # As a spreadsheet numbers them for a text file, from 1 for other files, from 0 in memory.
     numbers: NDArray[np.int64]
+
+
+@contextmanager
+def placing(chunk: Chunk, renamed: Mapping[str, str] = {}) -> Iterator[None]:
+    """Tell a bad value's place in the table's own terms."""
+    try:
+        yield
+    except BadValue as error:
+        row, name = chunk.numbers[error.row or 0], renamed.get(error.column, error.column)
+        raise ValueError(f"row {row}, column {name!r}: {error.problem}") from None
 
 
 class Agent(NamedTuple):

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from occsweep.readers.tabular.dispatches import Symbol, dispatch_source
-from occsweep.readers.tabular.records import Agent, Source
+from occsweep.readers.tabular.records import Agent, OtherContent, Source
 
+_IS_ROCPD = "SELECT 1 FROM sqlite_master WHERE name LIKE 'rocpd%'"
 _AGENTS = """
     SELECT guid || '/' || id, logical_index, name, product_name,
         CASE WHEN json_valid(extdata) THEN json_extract(extdata, '$.cu_count') END
@@ -42,6 +43,8 @@ def open_rocpd(content: Path | bytes) -> Iterator[Source]:
     with _explained(), closing(sqlite3.connect(uri, uri=True)) as database:
         if isinstance(content, bytes):
             database.deserialize(content)
+        if not database.execute(_IS_ROCPD).fetchone():
+            raise OtherContent("this SQLite database is not rocpd's")
         yield _source(database)
 
 

@@ -42,7 +42,7 @@ def read_json(from_start: Callable[[], pa.NativeFile]) -> Source:
     with _explained():
         processes = list(islice(items("agents"), 2))
         if not processes:
-            raise ValueError("this JSON is not rocprofv3's; other tables must be CSV or Parquet")
+            raise KeyError("agents")
         if len(processes) > 1:
             raise ValueError("this JSON joins several processes; give the file of each")
         agents = _agents(processes[0])

@@ -10,6 +10,8 @@ from occsweep.readers.tabular.records import Agent, unambiguous
 from occsweep.readers.tabular.sources import open_table
 
 _AGENTS, _SYSTEM = "agent_info.csv", "sysinfo.csv"
+# `rocpd convert` names its counters PREFIX_counter_collection_trace.csv.
+_DISPATCHES = re.compile(r"(.*)(?:kernel_trace|counter_collection(?:_trace)?)\.")
 
 
 class Sidecar(NamedTuple):
@@ -36,14 +38,16 @@ def sidecar_files(table: Path) -> list[Path]:
 
 def find_sidecar(table: Path) -> Sidecar | None:
     """rocprofv3's PREFIX_agent_info.csv, or rocprof-compute's sysinfo.csv."""
+    # Tried first, since a folder can hold the files of thousands of processes.
+    run = _DISPATCHES.match(table.name)
+    if run and (path := table.with_name(run[1] + _AGENTS)).is_file():
+        return Sidecar(path.name, _agents(path), is_own=True)
     files = sidecar_files(table)
     prefixes = {p: _plain_name(p).removesuffix(_AGENTS) for p in files if _plain_name(p) != _SYSTEM}
     own = [path for path, prefix in prefixes.items() if table.name.startswith(prefix)]
     if own:
         path = max(own, key=lambda path: len(prefixes[path]))
-        kind = table.name.removeprefix(prefixes[path])
-        is_own = kind.startswith(("kernel_trace.", "counter_collection."))
-        return Sidecar(path.name, _agents(path), is_own)
+        return Sidecar(path.name, _agents(path), bool(run and run[1] == prefixes[path]))
     if system := [path for path in files if path not in prefixes]:
         return Sidecar(system[0].name, _system(system[0]), table.name.startswith("pmc_perf"))
     found = [_agents(path) for path in files]

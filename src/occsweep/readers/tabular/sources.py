@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from occsweep.errors import BadType
 from occsweep.readers.tabular.delimited import read_delimited
-from occsweep.readers.tabular.records import Chunk, Source, numbered
+from occsweep.readers.tabular.records import Chunk, OtherContent, Source, numbered
 from occsweep.readers.tabular.rocpd import open_rocpd
 from occsweep.readers.tabular.rocprofv3_json import read_json
 from occsweep.rows.files import PathLike
@@ -21,6 +21,8 @@ from occsweep.rows.files import PathLike
 _GZIP, _PARQUET, _SQLITE = b"\x1f\x8b", b"PAR1", b"SQLite format 3\0"
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _CELLS_PER_BATCH = 1 << 20
+_BYTES_PER_BATCH = 16 << 20
+_FEWEST_ROWS = 1024
 
 
 class _ArrowStream(Protocol):
@@ -63,6 +65,10 @@ def open_table(table: TableLike, known: Set[str]) -> Iterator[Source]:
             with open_rocpd(content) as source:
                 yield source
         elif _JSON.match(head):
+            if b'"rocprofiler-sdk-tool"' not in head:  # its only key
+                raise OtherContent(
+                    "this JSON is not rocprofv3's; other tables must be CSV or Parquet"
+                )
             yield read_json(from_start)
         else:
             yield read_delimited(from_start, known)
@@ -82,7 +88,10 @@ def _in_memory(given: Any) -> Source:
 def _parquet(file: pa.NativeFile) -> Source:
     reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
     schema = reader.schema_arrow
-    size = min(max(_CELLS_PER_BATCH // max(len(schema), 1), 1024), 1 << 17)
+    size = min(max(_CELLS_PER_BATCH // max(len(schema), 1), _FEWEST_ROWS), 1 << 17)
+    # A template's name can take kilobytes in every row, which the file's own sizes do not show.
+    if sample := next(reader.iter_batches(_FEWEST_ROWS, use_threads=False), None):
+        size = min(size, max(_BYTES_PER_BATCH * len(sample) // (sample.nbytes + 1), _FEWEST_ROWS))
 
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
         names = None if indices is None else [schema.field(index).name for index in indices]

@@ -1,0 +1,83 @@
+"""occsweep profile"""
+
+import argparse
+from functools import partial
+
+import pyarrow as pa
+
+from occsweep.cli import common
+from occsweep.cli.annotate import add_table_options
+from occsweep.cli.short_names import short_names
+from occsweep.cli.show import print_tables
+from occsweep.reports.profile import profile
+
+_MOST_CHARACTERS = 60
+_SHOWN = (
+    *("name", "target", "calls", "time_share", "wg_shape", "grid_shape", "resident_occupancy"),
+    *("grid_occupancy", "slot_share", "measured_share", "limited_by", "unknown", "advice"),
+)
+_BOUNDS = ("grid_occupancy", "slot_share")
+
+
+def add_arguments(parser: common.Parser) -> None:
+    add = parser.add_argument
+    add("table", metavar="PATH", help="a profile that annotate reads, or a folder of them")
+    add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
+    add("--top", type=int, metavar="N", help="keep only the first N rows")
+    add(
+        "--compute-units",
+        type=int,
+        metavar="N",
+        help="the chip's CUs, where neither the profile nor a product's name gives them",
+    )
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    table = profile(
+        args.table,
+        top=args.top,
+        compute_units=args.compute_units,
+        out=args.out,
+        target=args.target,
+        column=dict(args.column),
+        dynamic_lds=args.dynamic_lds,
+        wave_size=args.wave_size,
+        vgpr_counts=args.vgpr_counts,
+        llvm=args.llvm,
+        note=partial(common.complain, "note"),
+    )
+    if not args.out:
+        shown = _for_people(table)
+        print_tables(shown.schema, [shown])
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if share < 0.01 else f"{share:.1%}"
+
+
+def _waves(mean: float) -> str:
+    return f"{mean:.2f}" if mean >= 0.1 or mean == 0 else f"{mean:.4f}"
+
+
+def _for_people(table: pa.Table) -> pa.Table:
+    shown = {key: table[key] for key in _SHOWN}
+    shown["name"] = pa.array(short_names(table["name"].to_pylist(), _MOST_CHARACTERS), pa.string())
+    doubts = table["unknown"].to_pylist()
+    spellings = {
+        "time_share": _percent,
+        "grid_occupancy": _waves,
+        "slot_share": _percent,
+        "measured_share": _percent,
+    }
+    for key, spell in spellings.items():
+        marks = ("<=" if doubt and key in _BOUNDS else "" for doubt in doubts)
+        values = zip(marks, table[key].to_pylist(), strict=True)
+        cells = ["-" if value is None else mark + spell(value) for mark, value in values]
+        shown[key] = pa.array([cell.rjust(len(key)) for cell in cells], pa.string())
+    if len(table["target"].unique()) < 2:
+        del shown["target"]
+    for key in ("measured_share", "unknown"):
+        if table[key].null_count == len(table):
+            del shown[key]
+    return pa.table(shown)

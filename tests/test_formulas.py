@@ -42,13 +42,15 @@ def test_random_formulas_equal_python(text, where):
 
 
 @given(
-    st.sampled_from(["+", "-", "*", "**", "<<", "&", "^", "//"]),
-    st.integers(-(2**63) + 1, 2**63 - 1) | st.integers(-3, 3) | st.just(2**62),
+    st.sampled_from(["+", "-", "*", "**", "<<", "&", "^", "//", "%", "|", ">>"]),
+    st.integers(-(2**63) + 1, 2**63 - 1)
+    | st.integers(-3, 3)
+    | st.sampled_from([2**62, 2**30, 2**31 - 1, -(2**31)]),
     st.integers(1, 70) | st.integers(1, 2**63 - 1),
 )
 def test_overflow_is_exact(symbol, a, b):
     # Beyond 64 steps, only a base of -1, 0 or 1 can stay in range.
-    steps = min(b, 64 + b % 2) if symbol in ("**", "<<") else b
+    steps = min(b, 64 + b % 2) if symbol in ("**", "<<", ">>") else b
     exact, text = eval(f"({a}) {symbol} {steps}"), f"(a {symbol} b) % 65521"
     rows = [{"a": 1, "b": 1}, {"a": a, "b": b}]
     if abs(exact) < 2**63:
@@ -121,7 +123,7 @@ def test_a_result_too_large_for_an_input_cannot_launch():
         ("'x' * a", "cannot hold \"'x'\""),
         ("a == 'x'", "compares text with a number"),
         ("a * 9223372036854775808", "does not fit in 64 bits"),
-        ("2 ** b", "negative exponent, at b=-2"),
+        ("2 ** b", "negative exponent or shift, at b=-2"),
         ("9 ** 9 ** 9 ** 9", "overflows"),
         ("sgpr_fixed", "gfx942 has none"),
         ("__import__('os').getcwd()", "cannot call"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from occsweep.errors import BadType
@@ -115,9 +116,13 @@ def _fits(part: str, size: int, whole: str, room: int) -> None:
         raise ValueError(f"{whole} = {room} has no room for {part}, which needs {size}")
 
 
+_FACT_NAMES = tuple(each.name for each in fields(Facts))
+_fact_values = attrgetter(*_FACT_NAMES)
+
+
 def values_of(facts: Facts) -> dict[str, Any]:
     """The fields of `Facts` alone, also when given a `Target`."""
-    return {each.name: getattr(facts, each.name) for each in fields(Facts)}
+    return dict(zip(_FACT_NAMES, _fact_values(facts), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +146,8 @@ class Target(Facts):
     @cached_property
     def shape(self) -> tuple[Facts, Facts]:
         """The compiler's and the hardware's facts: targets of equal shape give equal results."""
+        if _fact_values(self) == _fact_values(self.hardware):
+            return self.hardware, self.hardware
         return Facts(**values_of(self)), self.hardware
 
     def __hash__(self) -> int:

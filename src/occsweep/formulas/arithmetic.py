@@ -1,101 +1,95 @@
-"""Python's whole-number operators on int64 columns, with the rows at which each fails."""
+"""Python's whole-number operators on columns, with the rows at which each fails.
+
+Each column carries a bound on its magnitude. That tells when a result cannot overflow, and when it
+fits 32 bits, which are several times quicker than 64.
+"""
 
 import ast
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 LIMIT = 2**63 - 1
+_MOST_STEPS = 64  # a larger exponent or shift overflows, or matters only by being odd or even
 
-# An array with a value for each row, or with just one for all rows.
-Numbers = NDArray[np.int64]
 # Told each problem, with the rows that have it. Their results are then arbitrary.
 Report = Callable[[str, NDArray[np.bool_]], None]
-Operation = Callable[[Numbers, Numbers, Report], Numbers]
 
 
-def _magnitude(values: Numbers) -> int:
-    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+class Bounded(NamedTuple):
+    data: NDArray[Any]  # a value for each row, or just one for all rows
+    bound: int
 
 
-def _exactly(apply: Callable[[Any, Any], Any], a: Numbers, b: Numbers, report: Report) -> Numbers:
-    """In Python's own integers. That is slow, so it is only for operands that may overflow."""
-    exact = apply(a.astype(object), b.astype(object))
-    overflows = abs(exact) > LIMIT
-    report("overflows 64 bits", overflows)
-    return np.where(overflows, 0, exact).astype(np.int64)
+def measured(data: NDArray[Any]) -> Bounded:
+    return Bounded(data, max(int(data.max(initial=0)), -int(data.min(initial=0))))
 
 
-def _growing(apply: Callable[[Any, Any], Any], bound: Callable[[int, int], int]) -> Operation:
-    """`bound` gives the largest possible result from the largest operands."""
-
-    def operation(a: Numbers, b: Numbers, report: Report) -> Numbers:
-        if bound(_magnitude(a), _magnitude(b)) > LIMIT:
-            return _exactly(apply, a, b, report)
-        result: Numbers = apply(a, b)
-        return result
-
-    return operation
+def _as_it_is(right: Bounded, report: Report) -> Bounded:
+    return right
 
 
-def _plain(apply: Callable[[Any, Any], Numbers]) -> Operation:
-    return lambda a, b, report: apply(a, b)
+def _divisor(right: Bounded, report: Report) -> Bounded:
+    if right.data.all():
+        return right
+    report("divides by zero", right.data == 0)
+    return Bounded(np.where(right.data == 0, 1, right.data), max(right.bound, 1))
 
 
-def _dividing(apply: Callable[[Any, Any], Numbers]) -> Operation:
-    def operation(a: Numbers, b: Numbers, report: Report) -> Numbers:
-        if not b.all():
-            report("divides by zero", b == 0)
-            b = np.where(b == 0, 1, b)
-        return apply(a, b)
-
-    return operation
+def _steps(right: Bounded, report: Report) -> Bounded:
+    report("has a negative exponent or shift", right.data < 0)
+    return measured(np.clip(right.data, 0, _MOST_STEPS + right.data % 2))
 
 
-def _counted(operation: Operation, problem: str, most: int) -> Operation:
-    """For a right operand that cannot be negative, and above `most` matters only by its parity."""
+class Operator(NamedTuple):
+    apply: Callable[[Any, Any], Any]
+    bound: Callable[[int, int], int]  # of the result, from those of the operands
+    made_safe: Callable[[Bounded, Report], Bounded] = _as_it_is  # the right operand
 
-    def checked(a: Numbers, b: Numbers, report: Report) -> Numbers:
-        report(problem, b < 0)
-        return operation(a, np.clip(b, 0, most + b % 2), report)
+    def __call__(self, a: Bounded, b: Bounded, report: Report) -> Bounded:
+        b = self.made_safe(b, report)
+        if self.bound(a.bound, b.bound) > LIMIT:
+            a, b = measured(a.data), measured(b.data)
+        bound = self.bound(a.bound, b.bound)
+        if bound > LIMIT:  # Python's own integers are slow, but tell exactly
+            exact = self.apply(a.data.astype(object), b.data.astype(object))
+            overflows = abs(exact) > LIMIT
+            report("overflows 64 bits", overflows)
+            return measured(np.where(overflows, 0, exact).astype(np.int64))
+        kind = np.int32 if max(bound, a.bound, b.bound) < 2**31 else np.int64
+        left, right = a.data.astype(kind, copy=False), b.data.astype(kind, copy=False)
+        return Bounded(self.apply(left, right), bound)
 
-    return checked
 
-
-_multiply = _growing(operator.mul, operator.mul)
-_cdiv = _dividing(lambda a, b: -(-a // b))
-
-
-def _up(a: Numbers, b: Numbers, report: Report) -> Numbers:
-    return _multiply(_cdiv(a, b, report), b, report)
+def _left(a: int, b: int) -> int:
+    return a
 
 
 def _twice_the_larger(a: int, b: int) -> int:
     return 2 * max(a, b)
 
 
-_SHIFT = "shifts by a negative count"
-BINARY: dict[type[ast.operator], Operation] = {
-    ast.Add: _growing(operator.add, operator.add),
-    ast.Sub: _growing(operator.sub, operator.add),
-    ast.Mult: _multiply,
-    ast.FloorDiv: _dividing(operator.floordiv),
-    ast.Mod: _dividing(operator.mod),
-    ast.Pow: _counted(_growing(operator.pow, operator.pow), "has a negative exponent", 64),
-    ast.LShift: _counted(_growing(operator.lshift, operator.lshift), _SHIFT, 64),
-    ast.RShift: _counted(_plain(lambda a, b: a >> np.minimum(b, 63)), _SHIFT, 64),
-    ast.BitAnd: _growing(operator.and_, _twice_the_larger),
-    ast.BitOr: _plain(operator.or_),
-    ast.BitXor: _growing(operator.xor, _twice_the_larger),
+BINARY: dict[type[ast.operator], Operator] = {
+    ast.Add: Operator(operator.add, operator.add),
+    ast.Sub: Operator(operator.sub, operator.add),
+    ast.Mult: Operator(operator.mul, operator.mul),
+    ast.FloorDiv: Operator(operator.floordiv, _left, _divisor),
+    ast.Mod: Operator(operator.mod, lambda a, b: b, _divisor),
+    ast.Pow: Operator(operator.pow, lambda a, b: max(a, 1) ** b, _steps),
+    ast.LShift: Operator(operator.lshift, operator.lshift, _steps),
+    ast.RShift: Operator(operator.rshift, _left, _steps),
+    ast.BitAnd: Operator(operator.and_, _twice_the_larger),
+    ast.BitOr: Operator(operator.or_, _twice_the_larger),
+    ast.BitXor: Operator(operator.xor, _twice_the_larger),
 }
-FUNCTIONS: dict[str, Operation] = {
-    "min": _plain(np.minimum),
-    "max": _plain(np.maximum),
-    "cdiv": _cdiv,
-    "up": _up,
+FUNCTIONS: dict[str, Operator] = {
+    "min": Operator(np.minimum, max),
+    "max": Operator(np.maximum, max),
+    "cdiv": Operator(lambda a, b: -(-a // b), _left, _divisor),
+    "up": Operator(lambda a, b: -(-a // b) * b, operator.add, _divisor),
 }
 COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,

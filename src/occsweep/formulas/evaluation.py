@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.formulas.arithmetic import BINARY, COMPARISONS, FUNCTIONS, Operation
+from occsweep.formulas.arithmetic import BINARY, COMPARISONS, FUNCTIONS, Bounded, Operator
 
 Faults = NDArray[np.int16] | None
 
@@ -20,7 +20,8 @@ Faults = NDArray[np.int16] | None
 class Value(NamedTuple):
     """Each array has an item for each row, or just one for all rows."""
 
-    data: NDArray[Any]  # int64, or objects for a column of text
+    data: NDArray[Any]  # integers, or objects for a column of text
+    bound: int  # on their magnitude
     faults: Faults = None  # 0 where the row is sound, or the code of its first fault
 
 
@@ -31,7 +32,7 @@ def _first(earlier: Faults, later: Faults) -> Faults:
 
 
 def _number(value: int) -> Value:
-    return Value(np.array([value], np.int64))
+    return Value(np.array([value], np.int32 if abs(value) < 2**31 else np.int64), abs(value))
 
 
 def _chosen(test: Value, yes: Value, no: Value) -> Value:
@@ -39,7 +40,8 @@ def _chosen(test: Value, yes: Value, no: Value) -> Value:
     if yes.faults is not None or no.faults is not None:
         either = (np.int16(0) if each.faults is None else each.faults for each in (yes, no))
         faults = np.where(taken, *either)
-    return Value(np.where(taken, yes.data, no.data), _first(test.faults, faults))
+    data = np.where(taken, yes.data, no.data)
+    return Value(data, max(yes.bound, no.bound), _first(test.faults, faults))
 
 
 def _both(a: Value, b: Value) -> Value:
@@ -56,7 +58,7 @@ def _compared(op: ast.cmpop, a: Value, b: Value) -> Value:
     if (a.data.dtype == object) != (b.data.dtype == object) and not all_null:
         raise ValueError("compares text with a number")
     holds = COMPARISONS[type(op)](a.data, b.data)
-    return Value(holds.astype(np.int64), faults)
+    return Value(holds.astype(np.int32), 1, faults)
 
 
 def _negated(value: Value) -> Value:
@@ -80,7 +82,7 @@ class Evaluation(NamedTuple):
             case ast.Constant(value=int(number)):
                 return _number(number)
             case ast.Constant():
-                return Value(np.array([node.value], object))
+                return Value(np.array([node.value], object), 0)
             case ast.UnaryOp():
                 return self._unary(node.op, self.number(node.operand))
             case ast.BinOp():
@@ -104,10 +106,10 @@ class Evaluation(NamedTuple):
         start = _number(0 if isinstance(op, ast.USub) else -1)  # ~x is -1 - x
         return self._applied(BINARY[ast.Sub], start, value)
 
-    def _folded(self, operation: Operation, operands: list[ast.expr]) -> Value:
+    def _folded(self, operation: Operator, operands: list[ast.expr]) -> Value:
         return reduce(lambda a, b: self._applied(operation, a, b), map(self.number, operands))
 
-    def _applied(self, operation: Operation, a: Value, b: Value) -> Value:
+    def _applied(self, operation: Operator, a: Value, b: Value) -> Value:
         faults = _first(a.faults, b.faults)
 
         def report(problem: str, rows: NDArray[np.bool_]) -> None:
@@ -116,16 +118,16 @@ class Evaluation(NamedTuple):
                 code = np.int16(self.fault_code(problem))
                 faults = _first(faults, np.where(rows, code, np.int16(0)))
 
-        data = operation(a.data, b.data, report)
-        return Value(data, faults)
+        data, bound = operation(Bounded(a.data, a.bound), Bounded(b.data, b.bound), report)
+        return Value(data, bound, faults)
 
     def _comparison(self, node: ast.Compare) -> Value:
         left, right = self._value(node.left), node.comparators[0]
         if isinstance(right, ast.Tuple | ast.List):
-            found = Value(_number(0).data, left.faults)
+            found = _number(0)._replace(faults=left.faults)
             for item in right.elts:
                 equal = _compared(ast.Eq(), left, self._value(item))
-                found = Value(found.data | equal.data, _first(found.faults, equal.faults))
+                found = Value(found.data | equal.data, 1, _first(found.faults, equal.faults))
             return found if isinstance(node.ops[0], ast.In) else _negated(found)
         sides = [left, *map(self._value, node.comparators)]
         return reduce(_both, map(_compared, node.ops, sides, sides[1:]))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from occsweep.errors import BadType, BadValue
 from occsweep.facts import MAX_VALUE, Target
 from occsweep.facts.records import BOUNDS
-from occsweep.formulas.arithmetic import LIMIT
+from occsweep.formulas.arithmetic import LIMIT, measured
 from occsweep.formulas.evaluation import Evaluation, Value
 from occsweep.formulas.syntax import Formula, parse
 from occsweep.kernel.columns import INPUTS, NONE, OUTPUTS
@@ -117,8 +117,8 @@ class Rows:
             narrow[unknown] = NONE
         return narrow
 
-    def _sound(self, key: str) -> tuple[NDArray[np.int64], NDArray[np.bool_] | None]:
-        values, faults = self._result(key)
+    def _sound(self, key: str) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        values, _, faults = self._result(key)
         values = np.broadcast_to(values, self._count)
         if faults is None:
             return values, None
@@ -162,7 +162,7 @@ class Rows:
                 self._read[name] = _column(name, *self._fetch(name))
             else:
                 facts = self._targets.each(lambda target: self._fact(target, name, reader))
-                self._read[name] = Value(np.atleast_1d(facts).astype(np.int64))
+                self._read[name] = Value(*measured(np.atleast_1d(facts).astype(np.int32)))
         return self._read[name]
 
     def _fact(self, target: Target, name: str, reader: str) -> int:
@@ -178,10 +178,11 @@ def _column(name: str, values: NDArray[Any], nulls: NDArray[np.bool_] | None) ->
     if values.dtype.kind not in "iufb":
         if not all(isinstance(value, str) for value in values):
             raise BadType(f"a formula reads the column {name!r}, which is neither numbers nor text")
-        return Value(values.astype(object), faults)
+        return Value(values.astype(object), 0, faults)
     if not np.can_cast(values.dtype, np.int64):
         is_bad = (values != np.floor(values)) | (abs(values) >= float(LIMIT))
         if is_bad.any():
             row = int(is_bad.argmax())
             raise BadValue(name, row, f"{values[row]} is no whole number, which a formula needs")
-    return Value(values.astype(np.int64, copy=False), faults)
+    whole = values if values.dtype == np.int32 else values.astype(np.int64, copy=False)
+    return Value(*measured(whole), faults)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from occsweep import facts
@@ -99,7 +100,7 @@ def summaries(groups: Groups, variation: Variation, threads: int) -> pa.Table:
             target.name,
             *changes.values(),
             len(table),
-            *(int(to_numpy(table[name].chunk(0)).sum()) / len(table) for name in means),
+            *(pc.sum(table[name]).as_py() / len(table) for name in means),
             np.count_nonzero(resident > before[target]),
             np.count_nonzero(resident < before[target]),
             len(table) - np.count_nonzero(resident),

@@ -11,7 +11,7 @@ from occsweep.kernel import simd
 from occsweep.threads import thread_count
 
 # Pruning is first, since the large arrays of the others would leave malloc warm.
-BENCHMARKS = ("pruning", "kernel", "sweeps", "studies", "annotating", "lookup")
+BENCHMARKS = ("pruning", "kernel", "sweeps", "studies", "annotating", "profiling", "lookup")
 
 
 def main() -> None:

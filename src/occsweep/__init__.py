@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from occsweep.pictures.heatmap import plot_heatmap
     from occsweep.reports.annotate import annotate
     from occsweep.reports.inspect import inspect
+    from occsweep.reports.profile import profile
     from occsweep.reports.study import study
     from occsweep.rows.evaluate import evaluate
     from occsweep.sweeps.definition import read_definition
@@ -80,6 +81,7 @@ __all__ = [
     "plot_heatmap",
     "plot_kernel",
     "plot_study",
+    "profile",
     "prune",
     "prune_space",
     "read_definition",

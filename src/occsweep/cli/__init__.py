@@ -1,5 +1,6 @@
 """The `occsweep` command. Each subcommand parses, calls the library and prints."""
 
+import io
 import os
 import sys
 import warnings
@@ -47,6 +48,8 @@ def _error_status(argv: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a kernel's name need not be in its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("always", category=UserWarning, module="occsweep")

@@ -27,13 +27,6 @@ _MOST_CHARACTERS = 80
 _FIGURES = ("occupancy", "limited_by", "workgroups", "resident_occupancy", "unknown")
 
 
-def _pair(text: str) -> tuple[str, str]:
-    key, _, name = text.partition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"{text!r} is not like vgprs=NAME")
-    return key.strip().lower().replace("-", "_"), name
-
-
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
     add("table", metavar="TABLE", help="a CSV, TSV or Parquet file, or rocprofv3's .db or JSON")
@@ -49,14 +42,7 @@ def add_table_options(parser: common.Parser) -> None:
     """The flags that describe a table."""
     add = parser.add_argument
     add("--target", metavar="T", help="default: a target column, or the profiler's file beside it")
-    add(
-        "--column",
-        action="append",
-        default=[],
-        type=_pair,
-        metavar="INPUT=NAME",
-        help="take an input from this column, as in vgprs=Registers; may be repeated",
-    )
+    common.add_column_map(parser)
     add(
         "--dynamic-lds",
         type=common.size,
@@ -85,15 +71,11 @@ def run(args: argparse.Namespace) -> None:
         what_ifs=common.what_ifs(args),
     )
     policy: Policy = args.policy or "llvm"
-    with annotating(args.table, options, args.columns, args.prefix, policy, _note) as result:
+    with annotating(args.table, options, args.columns, args.prefix, policy, common.note) as result:
         if args.out:
             write_file(args.out, result.schema, result.tables)
         else:
             _print(result, args.prefix, all_outputs=args.columns is not None)
-
-
-def _note(message: str) -> None:
-    common.complain("note", message)
 
 
 def _print(result: Annotated, prefix: str, all_outputs: bool) -> None:
@@ -103,7 +85,7 @@ def _print(result: Annotated, prefix: str, all_outputs: bool) -> None:
         labels = [index for index in shown if _LABEL.fullmatch(normal(names[index]))]
         shown = sorted({*(labels[:_MOST_LABELS] or [0]), *result.used})
     if hidden := result.own - len(shown):
-        _note(f"{hidden:,} of the table's columns are not shown; `out=` writes them all")
+        common.note(f"{hidden:,} of the table's columns are not shown; `out=` writes them all")
     for index in range(result.own, len(names)):
         name = names[index].removeprefix(prefix)
         if all_outputs or name in _FIGURES or OUTPUTS[name].group == "request":

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 from occsweep import facts
 from occsweep.kernel.columns import POLICIES
-from occsweep.text import counted as counted
 from occsweep.text import describe, parse_size, printable
 
 AXIS_HELP = (
@@ -21,6 +20,10 @@ FILE_HELP = "write to a .parquet, .csv, .tsv or .json file instead of printing"
 
 def complain(level: str, problem: object) -> None:
     print(f"occsweep: {level}: {printable(_with_flags(describe(problem)))}", file=sys.stderr)
+
+
+def note(message: str) -> None:
+    complain("note", message)
 
 
 def _with_flags(message: str) -> str:
@@ -59,7 +62,7 @@ def size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def pair(text: str) -> tuple[str, str]:
+def _pair(text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     if not value or not name.strip():
         raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=VALUE")
@@ -74,12 +77,34 @@ def by_name(pairs: Sequence[tuple[str, str]] | None) -> dict[str, str]:
     return {name: ",".join(values) for name, values in found.items()}
 
 
+def _input_and_column(text: str) -> tuple[str, str]:
+    key, name = _pair(text)
+    return key.lower().replace("-", "_"), name
+
+
+def add_column_map(parser: Parser) -> None:
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        type=_input_and_column,
+        metavar="INPUT=NAME",
+        help="take an input from this column, as in vgprs=Registers; may be repeated",
+    )
+
+
+def add_launch(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--wg-size", type=int, metavar="N", help="the workgroup size of the real launch")
+    add("--dynamic-lds", type=size, metavar="BYTES", help="LDS added at the launch")
+
+
 def add_axes(parser: Parser) -> None:
     parser.add_argument(
         "--axis",
         "--axes",
         action="append",
-        type=pair,
+        type=_pair,
         metavar="NAME=AXIS",
         help="an axis of your own for formulas to use, as in BM=32:256:32; may be repeated",
     )
@@ -90,7 +115,7 @@ def add_vary(parser: Parser) -> None:
     parser.add_argument(
         "--vary",
         action="append",
-        type=pair,
+        type=_pair,
         metavar="FACT=AXIS",
         help="vary a hardware fact or llvm, as in lds_pool=64k:256k:64k; may be repeated",
     )

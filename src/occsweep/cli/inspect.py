@@ -12,8 +12,10 @@ from occsweep.cli import common
 from occsweep.cli.show import emit, print_tables
 from occsweep.reports.advice import Advice
 from occsweep.reports.builds import Build, read_build
-from occsweep.reports.inspect import advice_for, chosen_columns, figures, least_occupancy
+from occsweep.reports.figures import beside_unknown
+from occsweep.reports.inspect import advice_for, figures, least_occupancy
 from occsweep.rows.files import check_output
+from occsweep.text import counted
 
 _BATCH = 2_000
 _SETTLED_BY = {"wg_size": "--wg-size", "sgprs": "the code object", "lds": "--dynamic-lds"}
@@ -24,8 +26,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and folders; - or nothing for stdin")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="the GPU: for logs, generic code and bundles of several")
-    add("--wg-size", type=int, metavar="N", help="the workgroup size of the real launch")
-    add("--dynamic-lds", type=common.size, metavar="BYTES", help="LDS added at the launch")
+    common.add_launch(parser)
     add(
         "--min-occupancy",
         type=int,
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("give a PATH, or pipe a build log to stdin")
     if args.out:
         check_output(args.out, args.paths)
-    target, columns = common.one_target(args), chosen_columns(args.columns)
+    target, columns = common.one_target(args), beside_unknown(args.columns)
     problems: list[Exception] = []
     build = read_build(
         args.paths or ["-"],
@@ -70,7 +71,7 @@ def _shortfalls(build: Build, least: int) -> Iterator[str]:
     table = figures(build, ["resident_occupancy"])
     below = table["resident_occupancy"].to_numpy() < least
     unproven = ~below & (least_occupancy(build) < least)
-    kernels = common.counted(len(table), "kernel")
+    kernels = counted(len(table), "kernel")
     if len(low := table.filter(below)):
         yield (
             f"resident occupancy is below {least} for {len(low):,} of {kernels},"

@@ -1,7 +1,6 @@
 """occsweep profile"""
 
 import argparse
-from functools import partial
 
 import pyarrow as pa
 
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         wave_size=args.wave_size,
         vgpr_counts=args.vgpr_counts,
         llvm=args.llvm,
-        note=partial(common.complain, "note"),
+        note=common.note,
     )
     if not args.out:
         shown = _for_people(table)

@@ -33,15 +33,8 @@ def add_arguments(parser: common.Parser) -> None:
     add("--built-for", metavar="T", help="study only the kernels that were built for this GPU")
     add("--padded", action="store_true", help="keep the compiler's padding of the registers")
     add("--per-kernel", action="store_true", help="give a row for each kernel and variant")
-    add("--wg-size", type=int, metavar="N", help="the workgroup size of compiled kernels' launch")
-    add("--dynamic-lds", type=common.size, metavar="BYTES", help="LDS added at the launch")
-    add(
-        "--column",
-        action="append",
-        type=common.pair,
-        metavar="INPUT=NAME",
-        help="take an input from this column of a table; may be repeated",
-    )
+    common.add_launch(parser)
+    common.add_column_map(parser)
     add("--threads", type=int, metavar="N", help="threads to use (default: one per core)")
     common.add_release(parser)
     common.add_what_if(parser)
@@ -59,8 +52,8 @@ def run(args: argparse.Namespace) -> None:
         per_kernel=args.per_kernel,
         wg_size=args.wg_size,
         dynamic_lds=args.dynamic_lds,
-        column=dict(args.column or []),
-        note=lambda message: common.complain("note", message),
+        column=dict(args.column),
+        note=common.note,
     )
     if is_picture:
         plot_study(findings, out=args.out)

@@ -10,6 +10,7 @@ from occsweep.kernel.columns import INPUTS
 from occsweep.sweeps.definition import read_definition
 from occsweep.sweeps.plan import MAX_ROWS
 from occsweep.sweeps.run import SweepResult, sweep
+from occsweep.text import counted
 
 
 def _count(text: str) -> int:
@@ -56,12 +57,12 @@ def run(args: argparse.Namespace) -> None:
     elif args.out is None:
         print_tables(done.schema, [done])
     else:
-        print(f"{common.counted(len(done), 'count')} in {args.out}")
+        print(f"{counted(len(done), 'count')} in {args.out}")
 
 
 def _closing_line(done: SweepResult) -> str:
     size = f"{done.bytes / 1e6:,.1f} MB" if done.bytes >= 1e5 else f"{done.bytes / 1e3:.1f} kB"
-    targets = common.counted(done.targets, "target")
+    targets = counted(done.targets, "target")
     line = f"{done.rows:,} rows for {targets} in {done.seconds:.2f} s, {size} in {done.out}"
     if done.written == 0:
         return f"{line} (already complete)"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from occsweep.cli import common
 from occsweep.lookup.tables import FORMATS, SINGLE_FILES, Format, tables
+from occsweep.text import counted
 
 _BY_SUFFIX: dict[str, Format] = {".h": "c", ".html": "html"}
 
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         boxes = len(tables(chosen, out=args.out, format=kind)["occupancy"])
         what = {"c": "lookup functions", "html": "an explorer"}.get(kind, f"{boxes:,} boxes")
-        print(f"{what} for {common.counted(len(chosen), 'target')} in {args.out}")
+        print(f"{what} for {counted(len(chosen), 'target')} in {args.out}")
     elif kind in SINGLE_FILES:
         print(SINGLE_FILES[kind](chosen), end="")
     else:

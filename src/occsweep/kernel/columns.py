@@ -163,16 +163,20 @@ OUTPUTS = {
 }
 
 
+def listed_columns(columns: ColumnChoice) -> list[str]:
+    if columns is None:
+        return ["default"]
+    if isinstance(columns, str):
+        return [name.strip() for name in columns.split(",")]
+    return list(columns)
+
+
 def choose_columns(columns: ColumnChoice, inputs: Iterable[str]) -> tuple[str, ...]:
     """The outputs that `columns` asks for. `default` and `all` stand for those sets."""
     default = {"default", "request"} if set(inputs) & set(REQUEST_INPUTS) else {"default"}
     sets = {"default": default, "all": default | {"optional"}}
-    if columns is None:
-        columns = ["default"]
-    elif isinstance(columns, str):
-        columns = [name.strip() for name in columns.split(",")]
     chosen: list[str] = []
-    for name in columns:
+    for name in listed_columns(columns):
         if name in sets:
             chosen += [key for key, column in OUTPUTS.items() if column.group in sets[name]]
         elif name in OUTPUTS:

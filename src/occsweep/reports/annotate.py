@@ -1,18 +1,18 @@
 """`annotate`: a table again, with the output columns added."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
 from occsweep.facts import TargetLike
-from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
+from occsweep.kernel.columns import ColumnChoice, Policy, check_policy
 from occsweep.readers.tabular.kernels import KernelChunk, TableOptions, naming, open_kernels
 from occsweep.readers.tabular.sidecars import sidecar_files
 from occsweep.readers.tabular.skews import VgprCounts
 from occsweep.readers.tabular.sources import TableLike, path_of
-from occsweep.reports.figures import bounded_results
+from occsweep.reports.figures import beside_unknown, bounded_results
 from occsweep.rows.files import PathLike, check_output, write_file
 from occsweep.rows.route import plain_output_schema
 
@@ -127,7 +127,7 @@ def annotating(
     check_policy(policy)
     with open_kernels(table, options) as reader:
         with naming(path_of(table)):
-            chosen = _choose(columns, reader.used)
+            chosen = beside_unknown(columns, reader.used)
             schema = _with_outputs(reader.schema, chosen, prefix)
         if note:
             note(reader.description())
@@ -139,15 +139,6 @@ def annotating(
 
         used = {index for indices in reader.used.values() for index in indices}
         yield Annotated(schema, map(annotated, reader.chunks()), len(reader.schema), used)
-
-
-def _choose(columns: ColumnChoice, inputs: Iterable[str]) -> tuple[str, ...]:
-    """The outputs before `unknown`, which comes whether or not it is named."""
-    if columns is None:
-        return choose_columns(columns, inputs)
-    names = [n.strip() for n in columns.split(",")] if isinstance(columns, str) else list(columns)
-    others = [name for name in names if name != "unknown"]
-    return () if names and not others else choose_columns(others, inputs)
 
 
 def _with_outputs(schema: pa.Schema, columns: tuple[str, ...], prefix: str) -> pa.Schema:

@@ -1,17 +1,24 @@
 """The output columns for kernels that a source leaves in doubt, with the `unknown` column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.kernel.columns import Policy
+from occsweep.kernel.columns import ColumnChoice, Policy, choose_columns, listed_columns
 from occsweep.rows.route import Kernels, results
 from occsweep.rows.targets import RowTargets
 from occsweep.rows.unknown import Doubts, unknown_column
 
 _RESIDENT = "resident_occupancy"
+
+
+def beside_unknown(columns: ColumnChoice, inputs: Iterable[str] = ()) -> tuple[str, ...]:
+    """The outputs that `columns` asks for, but for `unknown`, which comes with any choice."""
+    names = listed_columns(columns)
+    others = [name for name in names if name != "unknown"]
+    return () if names and not others else choose_columns(others, inputs)
 
 
 def bounded_results(

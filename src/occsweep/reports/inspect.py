@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
-from occsweep.kernel.columns import NONE, OUTPUTS, ColumnChoice, choose_columns
+from occsweep.kernel.columns import NONE, OUTPUTS, ColumnChoice
 from occsweep.kernel.single import occupancy
 from occsweep.readers.compiled.kernels import SCHEMA, Source
 from occsweep.reports.advice import Advice, Usage, advise, with_padding
 from occsweep.reports.builds import Build, Numbers, as_input, numbers, read_build
+from occsweep.reports.figures import beside_unknown
 from occsweep.rows.route import Kernels, plain_output_schema, results
 from occsweep.rows.unknown import unknown_column
 
@@ -58,7 +59,7 @@ def inspect(
     >>> kernels.select(["kernel", "resident_occupancy"]).to_pylist()[0]
     {'kernel': 'copy', 'resident_occupancy': 8}
     """
-    chosen = chosen_columns(columns)
+    chosen = beside_unknown(columns)
     build = read_build(
         *paths,
         target=target,
@@ -68,15 +69,6 @@ def inspect(
         on_error=on_error,
     )
     return figures(build, chosen)
-
-
-def chosen_columns(columns: ColumnChoice) -> tuple[str, ...]:
-    """The outputs that `columns` asks for. It may name `unknown`, which is always there."""
-    if columns is None:
-        return choose_columns(None, ())
-    names = [n.strip() for n in columns.split(",")] if isinstance(columns, str) else list(columns)
-    others = [name for name in names if name != "unknown"]
-    return () if names and not others else choose_columns(others, ())
 
 
 def schema_for(columns: tuple[str, ...]) -> pa.Schema:

@@ -7,20 +7,9 @@ from functools import lru_cache
 
 from occsweep import facts
 from occsweep.facts import Target
+from occsweep.facts.generics import is_generic_for
 from occsweep.readers.compiled.record import Found
 
-# The processors that run each generic build (AMDGPUUsage, "AMDGPU Generic Processors").
-_GENERIC = {
-    "gfx9-generic": r"gfx90[02469c]",
-    "gfx9-4-generic": r"gfx942|gfx950",
-    "gfx10-1-generic": r"gfx101\d",
-    "gfx10-3-generic": r"gfx103\d",
-    "gfx11-generic": r"gfx11[05]\d",
-    "gfx11-7-generic": r"gfx117\d",
-    "gfx12-generic": r"gfx120\d",
-    "gfx12-5-generic": r"gfx125\d",
-    "gfx13-generic": r"gfx13\d\d",
-}
 _PROCESSOR = re.compile(r"gfx[\w-]+|amdgcnspirv")
 _FEATURE = re.compile(r":((?:sramecc|xnack)[+-])|\+(sram-?ecc|xnack)")  # the latter in version 3
 
@@ -38,7 +27,7 @@ def features_in(target_id: str) -> str | None:
 
 
 def _runs_on(built_for: str, processor: str) -> bool:
-    if built_for == processor or re.fullmatch(_GENERIC.get(built_for, ""), processor):
+    if built_for == processor or is_generic_for(built_for, processor):
         return True
     try:
         return facts.target(built_for).processor == processor  # gfx940 counts as gfx942

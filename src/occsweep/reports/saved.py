@@ -79,6 +79,8 @@ def read_saved(
         if saved is None:
             return None
         targets = resolve_targets(*encode(saved["target"]), target_named)
+        names = pa.array([each.name for each in targets.distinct], pa.string()).take(targets.codes)
+        saved = saved.set_column(_SAVED.get_field_index("target"), "target", names)
         return _restored(saved, targets, [str(path)] if path else [])
 
 

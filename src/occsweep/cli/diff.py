@@ -1,0 +1,164 @@
+"""occsweep diff"""
+
+import argparse
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from occsweep.cli import common, markdown
+from occsweep.cli.show import print_tables
+from occsweep.reports.diff import Comparison, compare
+from occsweep.reports.sides import Options
+from occsweep.rows.files import check_output, write_table
+
+ERROR_STATUS = 2  # since 1 means a regression
+_BATCH = 5_000
+# For each test, the words in a row's `regressed` or `change` that fail it.
+_TESTS = {
+    **{name: {name} for name in ("occupancy", "scratch", "vgpr_spills", "sgpr_spills")},
+    "spills": {"vgpr_spills", "sgpr_spills"},
+    **{name: {name} for name in ("added", "removed", "none")},
+}
+_DEFAULT_TESTS = "occupancy,spills,scratch"
+
+
+def add_arguments(parser: common.Parser) -> None:
+    add = parser.add_argument
+    add("old", metavar="OLD", help="a file or folder that inspect reads, or a table that it saved")
+    add("new", metavar="NEW", help="the same, for the new build")
+    add(
+        "--fail-on",
+        action="append",
+        metavar="TEST,TEST",
+        help=f"what exits with 1: {', '.join(_TESTS)} (default {_DEFAULT_TESTS})",
+    )
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave out kernels with a symbol or name like 'debug_*'; may be repeated",
+    )
+    add("--markdown", action="store_true", help="print a comment for a pull request")
+    add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
+    add("--target", metavar="T", help="the one GPU whose kernels to compare; logs need it")
+    add("--wg-size", type=int, metavar="N", help="the workgroup size of the real launch")
+    add("--dynamic-lds", type=common.size, metavar="BYTES", help="LDS added at the launch")
+    common.add_release(parser)
+    common.add_what_if(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    fatal = _fatal_words(args.fail_on or [_DEFAULT_TESTS])
+    if args.old == args.new == "-":
+        raise ValueError("only one of OLD and NEW can be stdin")
+    if args.out:
+        check_output(args.out, ["/dev/stdin" if p == "-" else p for p in (args.old, args.new)])
+    problems: list[Exception] = []
+    target = args.target if ":" in (args.target or "") else common.one_target(args)
+    options = Options(target, args.wg_size, args.dynamic_lds, args.llvm, problems.append)
+    try:
+        found = compare(args.old, args.new, args.ignore, options)
+        if args.out:
+            check_output(args.out, found.files)
+            write_table(args.out, found.table)
+        failures = _failures(found.table, fatal)
+        if args.markdown:
+            _print_markdown(found, failures, len(problems))
+        elif not args.out:
+            _print_plain(found)
+    finally:
+        for problem in problems:
+            common.complain("error", problem)
+    for warning in found.warnings:
+        common.complain("warning", warning)
+    if failures:
+        common.complain("error", failures)
+    return ERROR_STATUS if problems else 1 if failures else 0
+
+
+def _fatal_words(lists: Sequence[str]) -> set[str]:
+    names = [name.strip().lower().replace("-", "_") for each in lists for name in each.split(",")]
+    if unknown := [name for name in names if name not in _TESTS]:
+        raise ValueError(f"--fail-on takes {', '.join(_TESTS)}, and not {unknown[0]!r}")
+    return {word for name in names for word in _TESTS[name]}
+
+
+def _failures(table: pa.Table, fatal: set[str]) -> str | None:
+    rows = zip(
+        table["change"].to_pylist(), table["regressed"].fill_null("").to_pylist(), strict=True
+    )
+    failed = [[w for w in (change, *names.split("+")) if w in fatal] for change, names in rows]
+    if not any(failed):
+        return None
+    counts = Counter(word for words in failed for word in words)
+    tests = ", ".join(f"{word} ({count:,})" for word, count in counts.items())
+    return f"{common.counted(sum(map(bool, failed)), 'kernel')} failed on {tests}"
+
+
+def _summary(found: Comparison) -> str:
+    rows = Counter(found.table["change"].to_pylist())
+    counts = {key: rows[key] for key in ("worse", "added", "removed", "better")}
+    counts |= {"unchanged": found.unchanged, "ignored": found.ignored}
+    return ", ".join(f"{count:,} {key}" for key, count in counts.items() if count or key == "worse")
+
+
+def _print_plain(found: Comparison) -> None:
+    if len(found.table):
+        header = _header(found.table)
+        schema = pa.schema((name, pa.string()) for name in header)
+        batches = (_readable(batch, str) for batch in found.table.to_batches(_BATCH))
+        print_tables(schema, (pa.Table.from_pylist(list(rows), schema) for rows in batches))
+    print(_summary(found))
+
+
+def _print_markdown(found: Comparison, failures: str | None, errors: int) -> None:
+    print(f"**Kernel occupancy:** {_summary(found)}.")
+    if failures:
+        print(f"\n{failures}.")
+    if errors:
+        print(f"\n**This is incomplete.** The job's log has {common.counted(errors, 'error')}.")
+    if found.warnings:
+        print(f"\nThe job's log has {common.counted(len(found.warnings), 'warning')}.")
+    if len(found.table):
+        header, batches = _header(found.table), found.table.to_batches(_BATCH)
+        rows = (row for batch in batches for row in _readable(batch, markdown.code))
+        cells = ([row[name] or "" for name in header] for row in rows)
+        print("\n" + markdown.table(header, cells, len(found.table)))
+
+
+def _header(table: pa.Table) -> list[str]:
+    is_shown = {
+        "unknown": any(table[f"{side}_unknown"].null_count < len(table) for side in ("old", "new")),
+        "cause": table["cause"].null_count < len(table),
+        "to win it back": table["advice"].null_count < len(table),
+        # Only the file tells kernels of one name apart.
+        "file": len(table.group_by(["kernel", "target", "features"]).aggregate([])) < len(table),
+    }
+    names = ["change", "resident", "unknown", "target", "cause", "to win it back", "file", "kernel"]
+    return [name for name in names if is_shown.get(name, True)]
+
+
+def _readable(batch: pa.RecordBatch, text: Callable[[str], str]) -> Iterator[dict[str, Any]]:
+    """`text` is applied to whatever comes from the user's files."""
+    for row in batch.to_pylist():
+        waves = [
+            f"{'<=' if row[f'{side}_unknown'] else ''}{figure}"
+            for side in ("old", "new")
+            if (figure := row[f"{side}_resident_occupancy"]) is not None
+        ]
+        change, file = row["change"], row["new_file"] or row["old_file"]
+        if change == "added" and row["regressed"]:
+            change = f"added, worse in {row['regressed']}"
+        yield {
+            "change": change,
+            "resident": " -> ".join(waves),
+            "unknown": row["new_unknown"] or row["old_unknown"],
+            "target": text(":".join(filter(None, [row["target"], row["features"]]))),
+            "cause": row["cause"],
+            "to win it back": row["advice"],
+            "file": file and text(file),
+            "kernel": text(row["name"]) if row["name"] else "(no name)",
+        }

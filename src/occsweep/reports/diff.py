@@ -1,0 +1,139 @@
+"""`diff`: the kernels that got worse or better between two builds, and those that came or went."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from occsweep.facts import TargetLike
+from occsweep.reports.builds import Build, numbers
+from occsweep.reports.inspect import figures
+from occsweep.reports.pairing import Kernel, pair
+from occsweep.reports.sides import BuildLike, Options, matcher, read_side, with_size
+from occsweep.reports.verdicts import Change, paired, unpaired
+
+_OF_EACH_SIDE = (
+    *("resident_occupancy", "vgprs", "lds", "scratch", "vgpr_spills"),
+    *("sgpr_spills", "agprs", "sgprs", "wg_size", "unknown", "file"),
+)
+
+
+def diff(
+    old: BuildLike,
+    new: BuildLike,
+    *,
+    ignore: str | Iterable[str] = (),
+    target: TargetLike | None = None,
+    wg_size: int | None = None,
+    dynamic_lds: int | None = None,
+    llvm: int | None = None,
+    on_error: Callable[[Exception], object] | None = None,
+) -> pa.Table:
+    """One row for each kernel that changed between two builds, worst first.
+
+    `change` is "worse", "better", "added" or "removed". `regressed` is null, or names the figures
+    that got worse, joined by `+`.
+
+    Parameters
+    ----------
+    old, new
+        Anything that `inspect` reads, a list of those, or a table that it saved or returned.
+    ignore
+        Patterns like "debug_*", for the symbols or names of kernels to leave out.
+    target
+        The one GPU whose kernels to compare. Logs need it.
+    wg_size, dynamic_lds, llvm, on_error
+        As in `inspect`, for both builds.
+
+    Examples
+    --------
+    >>> changes = occsweep.diff("diff/old.hsaco", "diff/new.hsaco")
+    >>> changes.select(["name", "change", "cause", "advice"]).to_pylist()[1]
+    {'name': 'stage(float*)', 'change': 'worse', 'cause': 'LDS 8192 -> 16384',
+     'advice': 'LDS <= 8192'}
+    """
+    found = compare(old, new, ignore, Options(target, wg_size, dynamic_lds, llvm, on_error))
+    for message in found.warnings:
+        warnings.warn(message, stacklevel=2)
+    return found.table
+
+
+class Comparison(NamedTuple):
+    table: pa.Table  # what `diff` returns
+    unchanged: int  # these two count kernels of the new build
+    ignored: int
+    warnings: list[str]
+    files: list[str]  # all that were read
+
+
+def compare(
+    old: BuildLike, new: BuildLike, ignore: str | Iterable[str], options: Options
+) -> Comparison:
+    is_ignored = matcher(ignore)
+    before, olds = read_side(old, "old", options)
+    after, news = read_side(new, "new", options)
+    notes = list(_mismatches(olds, news))
+    olds, news = ([k for k in side if not is_ignored(k.symbol, k.name)] for side in (olds, news))
+    pairing = pair(olds, news)
+    rows = np.array(pairing.pairs, np.int64).reshape(-1, 2).T
+    # A size that only one build states is the best guess for the other.
+    before, after = (
+        with_size(before, rows[0], numbers(after.table["wg_size"])[rows[1]]),
+        with_size(after, rows[1], numbers(before.table["wg_size"])[rows[0]]),
+    )
+    changes = [*paired(before, after, rows, notes.append), *unpaired(before, after, pairing.loose)]
+    changes.sort(key=lambda change: change.rank, reverse=True)
+    return Comparison(
+        table=_table(changes, before, after),
+        unchanged=len(news) - sum(change.new is not None for change in changes),
+        ignored=len(after.table) - len(news),
+        warnings=notes,
+        files=[*before.files, *after.files],
+    )
+
+
+def _mismatches(old: Sequence[Kernel], new: Sequence[Kernel]) -> Iterator[str]:
+    """Warnings for kernels that cannot be compared. It is an error if none can be."""
+    builds = [{(each.target, each.features) for each in side} for side in (old, new)]
+
+    def is_in(other: set[tuple[str, str | None]], target: str, features: str | None) -> bool:
+        return any(t == target and (f == features or not f or not features) for t, f in other)
+
+    def listed(targets: Iterable[tuple[str, str | None]]) -> str:
+        return ", ".join(sorted(":".join(filter(None, each)) for each in targets))
+
+    gone = [each for each in builds[0] if not is_in(builds[1], *each)]
+    if len(gone) == len(builds[0]):
+        raise ValueError(
+            f"the builds share no target: the old is for {listed(builds[0])},"
+            f" and the new for {listed(builds[1])}"
+        )
+    if gone:
+        yield f"the new build has no kernels for {listed(gone)}"
+    if {each.symbol for each in old}.isdisjoint(each.symbol for each in new):
+        yield "the builds share no kernel's name, so nothing was compared"
+
+
+def _table(changes: Sequence[Change], before: Build, after: Build) -> pa.Table:
+    old, new = (
+        figures(build, ["resident_occupancy"]).take(pa.array(rows, pa.int64()))
+        for build, rows in ((before, [c.old for c in changes]), (after, [c.new for c in changes]))
+    )
+
+    def either(key: str) -> pa.ChunkedArray:
+        return pc.coalesce(new[key], old[key])
+
+    def texts(values: Iterable[str | None]) -> pa.Array:
+        return pa.array([value or None for value in values], pa.string())
+
+    columns = {key: either(key) for key in ("kernel", "name", "target", "features")}
+    columns["change"] = texts(each.change for each in changes)
+    columns["regressed"] = texts("+".join(each.regressed) for each in changes)
+    columns["cause"] = texts(", ".join(each.causes) for each in changes)
+    columns["advice"] = texts(each.advice for each in changes)
+    for key in _OF_EACH_SIDE:
+        columns |= {f"old_{key}": old[key], f"new_{key}": new[key]}
+    return pa.table(columns)

@@ -1,0 +1,176 @@
+"""Whether kernels got worse or better, both where they are paired and where they cannot be."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occsweep.kernel.columns import NONE
+from occsweep.readers.compiled.kernels import KERNEL_INPUTS
+from occsweep.reports.builds import Build, numbers
+from occsweep.reports.causes import Loss, causes, losses_by_size, resident, rows_of
+from occsweep.reports.inspect import advice_for
+from occsweep.reports.sides import with_size
+
+_LABELS = {"vgpr_spills": "VGPR spills", "sgpr_spills": "SGPR spills", "scratch": "scratch"}
+# The first part of a rank.
+_BETTER, _REMOVED, _ADDED, _WORSE = range(4)
+
+
+class Costs(NamedTuple):
+    """What a kernel is judged by. More is worse, and None is not known."""
+
+    occupancy: int  # the resident figure, negated
+    vgpr_spills: int | None
+    sgpr_spills: int | None
+    scratch: int | None
+
+
+class Change(NamedTuple):
+    change: str
+    old: int | None  # its row in each build
+    new: int | None
+    rank: tuple[float, ...]  # the highest is shown first
+    regressed: Sequence[str]  # fields of `Costs`
+    causes: Sequence[str]
+    advice: str | None = None
+
+
+def _costs(build: Build) -> list[Costs]:
+    others = (build.table[key].to_pylist() for key in _LABELS)
+    return list(map(Costs, (-resident(build.launched)).tolist(), *others))
+
+
+def _growth(old: Costs, new: Costs) -> list[int]:
+    return [0 if a is None or b is None else b - a for a, b in zip(old, new, strict=True)]
+
+
+def regressions(old: Costs, new: Costs) -> list[str]:
+    return [name for name, more in zip(Costs._fields, _growth(old, new), strict=True) if more > 0]
+
+
+def _rank(old: Costs, new: Costs) -> tuple[float, ...]:
+    """Regressions go by the share of waves lost, and then by the growth of each cost."""
+    grown = _growth(old, new)
+    if max(grown) <= 0:
+        return _BETTER, *(-more for more in grown)
+    losses = [max(more, 0) for more in grown]
+    return _WORSE, losses[0] / max(-old.occupancy, 1), *losses
+
+
+def paired(
+    before: Build, after: Build, rows: NDArray[Any], warn: Callable[[str], object]
+) -> Iterator[Change]:
+    """The changes among pairs. `rows[0]` has the old row of each pair, and `rows[1]` the new."""
+    forbidden = before.forbidden[rows[0]], after.forbidden[rows[1]]
+    if stuck := np.count_nonzero(forbidden[0] & forbidden[1]):
+        warn(
+            f"neither build allows the size in `wg_size=` for {stuck:,} of the kernels,"
+            " so their occupancy was not compared"
+        )
+    differs = forbidden[0] != forbidden[1]
+    for key in (*KERNEL_INPUTS, *_LABELS, "reported_wg_size"):
+        differs |= numbers(before.table[key])[rows[0]] != numbers(after.table[key])[rows[1]]
+    rows = rows[:, differs]
+    old, new = rows_of(before, rows[0]), rows_of(after, rows[1])
+    # Where upper bounds hide a loss, the kernel is judged at a size that shows it.
+    if hidden := _hidden_losses(old, new, warn):
+        at, sizes = np.array(list(hidden)), np.array([loss.wg_size for loss in hidden.values()])
+        old, new = with_size(old, at, sizes), with_size(new, at, sizes)
+
+    goals = resident(old.launched)
+    lost = np.flatnonzero(resident(new.launched) < goals)
+    ways_back = advice_for(rows_of(new, lost), goals[lost])
+    advice = {at: way.text for at, way in zip(lost.tolist(), ways_back, strict=True)}
+    pairs = zip(rows.T.tolist(), _costs(old), _costs(new), causes(old, new), strict=True)
+    for index, ((old_row, new_row), was, now, why) in enumerate(pairs):
+        if not any(grown := _growth(was, now)):
+            continue
+        if index in hidden:
+            why.append(str(hidden[index]))
+        others = zip(_LABELS.values(), was[1:], now[1:], grown[1:], strict=True)
+        why += [f"{label} {a} -> {b}" for label, a, b, more in others if more]
+        worse = regressions(was, now)
+        change = "worse" if worse else "better"
+        yield Change(change, old_row, new_row, _rank(was, now), worse, why, advice.get(index))
+
+
+def _hidden_losses(old: Build, new: Build, warn: Callable[[str], object]) -> dict[int, Loss]:
+    """The rows of unknown size whose figure did not fall, and which lose waves at some size.
+
+    A kernel that states a bound is taken to be launched with it, so that is only a warning.
+    """
+    has_fallen = resident(new.launched) < resident(old.launched)
+    has_bound = numbers(new.table["wg_size"]) != NONE
+    hidden = {row: loss for row, loss in losses_by_size(old, new).items() if not has_fallen[row]}
+    if bounded := [row for row in hidden if has_bound[row]]:
+        warn(
+            f"{len(bounded):,} of the kernels would lose waves only with fewer threads than their"
+            f" bound, among them {new.table['name'][bounded[0]]} ({hidden[bounded[0]]});"
+            " `wg_size=` gives the real size"
+        )
+    return {row: loss for row, loss in hidden.items() if not has_bound[row]}
+
+
+def unpaired(
+    before: Build, after: Build, loose: Sequence[tuple[list[int], list[int]]]
+) -> Iterator[Change]:
+    """The changes among `Pairing.loose`."""
+    if not loose:
+        return
+    old, new = _costs(before), _costs(after)
+    for olds, news in loose:
+        gone = _without(olds, old, Counter(new[row] for row in news))
+        come = _without(news, new, Counter(old[row] for row in olds))
+        why, worse = [], {}
+        if gone and come:
+            why = [f"cannot pair {len(olds):,} old with {len(news):,} new of this name"]
+            worse = worse_by_rank([old[row] for row in gone], [new[row] for row in come])
+        for index, row in enumerate(come):
+            rivals = worse.get(index, [])
+            named = {name for rival in rivals for name in regressions(rival, new[row])}
+            regressed = [name for name in Costs._fields if name in named]
+            ranks = (_rank(rival, new[row]) for rival in rivals)
+            rank = max(ranks, default=(_ADDED, new[row].occupancy))
+            yield Change("added", None, row, rank, regressed, why)
+        for row in gone:
+            yield Change("removed", row, None, (_REMOVED, old[row].occupancy), [], why)
+
+
+def _without(rows: Sequence[int], costs: Sequence[Costs], others: Counter[Costs]) -> list[int]:
+    """The rows that are left when one is dropped for each of `others` that has the same costs."""
+    left, kept = others.copy(), []
+    for row in rows:
+        if left[costs[row]]:
+            left[costs[row]] -= 1
+        else:
+            kept.append(row)
+    return kept
+
+
+def worse_by_rank(old: Sequence[Costs], new: Sequence[Costs]) -> dict[int, list[Costs]]:
+    """For kernels that cannot be paired: each new one that is worse than an old one of its rank.
+
+    If every pairing holds a regression then so does every ranking, and the result is not empty.
+    Where the counts differ, either the best or the worst may be the ones that came or went, so
+    ranks are counted from both ends.
+    """
+    attempts = []
+    for first in range(len(Costs._fields)):
+        olds, news = _ranked(old, first), _ranked(new, first)
+        worse: dict[int, list[Costs]] = {}
+        for step in (1, -1):
+            for a, b in zip(olds[::step], news[::step], strict=False):
+                if regressions(old[a], new[b]):
+                    worse.setdefault(b, []).append(old[a])
+        if not worse:
+            return {}
+        attempts.append(worse)
+    return attempts[0]
+
+
+def _ranked(costs: Sequence[Costs], first: int) -> list[int]:
+    keys = [[each[first] or 0, *(cost or 0 for cost in each)] for each in costs]
+    return sorted(range(len(costs)), key=keys.__getitem__)

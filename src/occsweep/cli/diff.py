@@ -12,6 +12,7 @@ from occsweep.cli.show import print_tables
 from occsweep.reports.diff import Comparison, compare
 from occsweep.reports.sides import Options
 from occsweep.rows.files import check_output, write_table
+from occsweep.text import counted
 
 ERROR_STATUS = 2  # since 1 means a regression
 _BATCH = 5_000
@@ -95,7 +96,7 @@ def _failures(table: pa.Table, fatal: set[str]) -> str | None:
         return None
     counts = Counter(word for words in failed for word in words)
     tests = ", ".join(f"{word} ({count:,})" for word, count in counts.items())
-    return f"{common.counted(sum(map(bool, failed)), 'kernel')} failed on {tests}"
+    return f"{counted(sum(map(bool, failed)), 'kernel')} failed on {tests}"
 
 
 def _summary(found: Comparison) -> str:
@@ -119,9 +120,9 @@ def _print_markdown(found: Comparison, failures: str | None, errors: int) -> Non
     if failures:
         print(f"\n{failures}.")
     if errors:
-        print(f"\n**This is incomplete.** The job's log has {common.counted(errors, 'error')}.")
+        print(f"\n**This is incomplete.** The job's log has {counted(errors, 'error')}.")
     if found.warnings:
-        print(f"\nThe job's log has {common.counted(len(found.warnings), 'warning')}.")
+        print(f"\nThe job's log has {counted(len(found.warnings), 'warning')}.")
     if len(found.table):
         header, batches = _header(found.table), found.table.to_batches(_BATCH)
         rows = (row for batch in batches for row in _readable(batch, markdown.code))

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := $(wildcard $(addprefix src/occsweep/kernel/,*.pyx *.pxi *.h))
 
-.PHONY: sweep test tables bench lint test-live test-sanitized test-wheel record clean
+.PHONY: sweep test tables bench lint test-live test-triton-oldest test-sanitized test-wheel record clean
 
 sweep: .venv/has-core
 	$(BIN)/occsweep sweep --overwrite -o tables/sweep
@@ -15,7 +15,7 @@ tables: .venv/has-core
 	$(BIN)/occsweep tables -o tables
 	$(BIN)/occsweep tables -o tables/explorer.html
 
-bench: .venv/has-core
+bench: .venv/has-ci
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py
 
 lint: .venv/has-ci
@@ -27,6 +27,10 @@ lint: .venv/has-ci
 
 test-live: .venv/has-ci
 	$(BIN)/pytest -q tests/live
+
+test-triton-oldest: .venv/has-ci
+	test -d build/triton-3.5 || $(BIN)/pip install -q --no-deps --target build/triton-3.5 "triton==3.5.1"
+	PYTHONPATH=$(CURDIR)/build/triton-3.5 $(BIN)/pytest -q tests/live/test_triton*.py
 
 # The allocators are the system's so that AddressSanitizer sees the buffers, and -fno-wrapv undoes
 # Python's own flag so that UBSan sees overflow.

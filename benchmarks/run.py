@@ -11,7 +11,17 @@ from occsweep.kernel import simd
 from occsweep.threads import thread_count
 
 # Pruning is first, since the large arrays of the others would leave malloc warm.
-BENCHMARKS = ("pruning", "kernel", "sweeps", "studies", "annotating", "profiling", "lookup")
+BENCHMARKS = (
+    "pruning",
+    "kernel",
+    "sweeps",
+    "studies",
+    "annotating",
+    "diffing",
+    "profiling",
+    "lookup",
+    "triton_tuning",
+)
 
 
 def main() -> None:

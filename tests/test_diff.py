@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import occsweep
 from compiled_files import FIELD, assembly
-from occsweep.reports.verdicts import Costs, regressions, worse_by_rank
+from occsweep.reports.diffs.verdicts import Costs, regressions, worse_by_rank
 from occsweep.rows.files import SUFFIXES, write_table
 from support import COMMAND, RECORDED, SAMPLES
 
@@ -235,6 +235,7 @@ def test_options_reach_a_saved_table():
     dynamic = assembly("gfx942", {".args": [{".value_kind": "dynamic_shared_pointer"}]})
     for options in ({}, {"dynamic_lds": 16384}):
         assert changes(occsweep.inspect(dynamic, **options), dynamic, dynamic_lds=16384) == []
+        assert changes(dynamic, occsweep.inspect(dynamic, **options), dynamic_lds=16384) == []
     generic = FIELD / "generic.hsaco"
     assert changes(occsweep.inspect(generic), generic, target="gfx1100") == []
     roomy = occsweep.what_if("gfx942", "roomy", vgpr_file=1024)

@@ -24,9 +24,9 @@ _ON_FIRST_USE = {
     "tables": "lookup.tables",
     "inspect": "reports.inspect",
     "annotate": "reports.annotate",
-    "diff": "reports.diff",
+    "diff": "reports.diffs.diff",
     "profile": "reports.profile",
-    "study": "reports.study",
+    "study": "reports.studies.study",
     "read_definition": "sweeps.definition",
     "sweep": "sweeps.run",
     "SweepResult": "sweeps.run",
@@ -45,9 +45,10 @@ if TYPE_CHECKING:
     from occsweep.pictures.findings import plot_study
     from occsweep.pictures.heatmap import plot_heatmap
     from occsweep.reports.annotate import annotate
+    from occsweep.reports.diffs.diff import diff
     from occsweep.reports.inspect import inspect
     from occsweep.reports.profile import profile
-    from occsweep.reports.study import study
+    from occsweep.reports.studies.study import study
     from occsweep.rows.evaluate import evaluate
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import SweepResult, sweep
@@ -75,6 +76,7 @@ __all__ = [
     "annotate",
     "budget",
     "c_header",
+    "diff",
     "evaluate",
     "inspect",
     "occupancy",

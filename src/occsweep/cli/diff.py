@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from occsweep.cli import common, markdown
 from occsweep.cli.show import print_tables
-from occsweep.reports.diff import Comparison, compare
-from occsweep.reports.sides import Options
+from occsweep.reports.diffs.diff import Comparison, compare
+from occsweep.reports.diffs.sides import Options
 from occsweep.rows.files import check_output, write_table
 from occsweep.text import counted
 

@@ -10,7 +10,7 @@ from occsweep.cli import common
 from occsweep.cli.show import emit, print_tables
 from occsweep.pictures import canvas
 from occsweep.pictures.findings import plot_study
-from occsweep.reports.study import study
+from occsweep.reports.studies.study import study
 from occsweep.rows.files import check_output
 from occsweep.sweeps.definition import read_definition
 

@@ -12,7 +12,7 @@ from occsweep.reports.advice import Advice, advise
 from occsweep.reports.builds import read_build
 from occsweep.reports.figures import bounded_results
 from occsweep.reports.inspect import advice_for
-from occsweep.reports.population import population_of
+from occsweep.reports.studies.population import population_of
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels
 

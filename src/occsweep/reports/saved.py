@@ -189,8 +189,7 @@ def _restored(saved: pa.Table, targets: RowTargets, files: list[str]) -> Build:
     most = pc.coalesce(saved["max_wg_size"], pc.if_else(is_launch, None, saved["wg_size"]))
     least = pc.if_else(is_launch, pc.if_else(most.is_null(), most, 1), saved["wg_min"])
     columns["max_wg_size"], columns["min_wg_size"] = most, least
-    # A launch's LDS may all be dynamic, as Triton's is.
-    columns["static_lds"] = pc.if_else(is_launch, 0, saved["lds"])
+    columns["static_lds"] = pc.coalesce(saved["static_lds"], saved["lds"])
     columns["has_dynamic_lds"] = pc.match_substring(saved["unknown"].fill_null(""), "lds")
     columns["before_llvm_20"] = pa.repeat(False, len(saved))
     table = pa.table(columns).cast(FULL_SCHEMA)
@@ -226,12 +225,10 @@ def _with_logs_explained(table: pa.Table, saved: pa.Table, targets: RowTargets) 
             known |= {"used_vgprs": total, "used_sgprs": row["sgprs"]}
         if "sgprs" in doubt:
             known["padded"] = None
-        size = row["wg_size"]
-        if size:  # the log's figure is for the static LDS, which is not known
-            known["lds"] = 0
+        size, known["lds"] = row["wg_size"], row["static_lds"]
         try:
             found = explained(Found(built_for=target.processor, **known), target.llvm, size)
-        except WrongTarget:  # the row has LDS from its launch
+        except WrongTarget:  # the first release saved only the sum of static and dynamic LDS
             continue
         row |= {name: getattr(found, name) for name in fields if name not in ("target", "lds")}
     return pa.Table.from_pylist(rows, FULL_SCHEMA)

@@ -29,13 +29,13 @@ SCHEMA = pa.schema({
     "padded": pa.bool_(),
     **dict.fromkeys(("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy"), pa.int32()),
     **dict.fromkeys(("reported_llvm", "used_vgprs", "used_sgprs", "max_wg_size"), pa.int32()),
+    "static_lds": pa.int32(),
     **dict.fromkeys(("features", "name"), pa.string()),
 })  # fmt: skip
 # And what else the reports need. `Found` describes each.
 FULL_SCHEMA = pa.schema([
     *SCHEMA,
-    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size")),
-    *((name, pa.int32()) for name in ("static_lds", "most_sgprs")),
+    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size", "most_sgprs")),
     *((name, pa.bool_()) for name in ("has_dynamic_lds", "before_llvm_20")),
 ])  # fmt: skip
 _AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]

@@ -13,7 +13,7 @@ from occsweep.tuners.triton.configs import settings
 COLUMNS = choose_columns(["default", "blocked_by"], ())
 _NOT_SHOWN = (
     "file kernel name features wg_min max_wg_size wg_size_source reported_occupancy reported_llvm"
-    " blocked_by"
+    " static_lds blocked_by"
 ).split()
 
 

@@ -15,7 +15,7 @@ from occsweep.facts import Target
 from occsweep.grids.variants import Variation, every_change, fact_fields, variant
 from occsweep.kernel.columns import INPUTS
 from occsweep.reports.figures import bounded_results
-from occsweep.reports.population import Population
+from occsweep.reports.studies.population import Population
 from occsweep.rows.arrays import to_numpy
 from occsweep.rows.route import plain_output_schema
 from occsweep.rows.unknown import any_unknown

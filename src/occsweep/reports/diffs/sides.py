@@ -26,7 +26,7 @@ from occsweep.readers.compiled.kernels import KERNEL_INPUTS, Source
 from occsweep.readers.tabular.sources import TableLike
 from occsweep.readers.triton_config import config_of
 from occsweep.reports.builds import Build, numbers, read_build
-from occsweep.reports.pairing import Kernel
+from occsweep.reports.diffs.pairing import Kernel
 from occsweep.reports.saved import is_table, read_saved, unescaped
 from occsweep.rows.targets import encode, resolve_targets
 
@@ -106,9 +106,8 @@ def _launched(saved: Build, options: Options) -> Build:
     table, rows = saved.table, len(saved.table)
     if options.wg_size is not None:
         table = _at_sizes(table, np.full(rows, check_value("wg_size", options.wg_size)))
-    if options.dynamic_lds is not None:  # the other rows may have it already
-        more = pc.add(table["lds"], check_value("dynamic_lds", options.dynamic_lds))
-        lds = pc.if_else(table["has_dynamic_lds"], more, table["lds"])
+    if options.dynamic_lds is not None:
+        lds = pc.add(table["static_lds"], check_value("dynamic_lds", options.dynamic_lds))
         table = _with_columns(table, lds=lds, has_dynamic_lds=pa.repeat(False, rows))
     return saved if table is saved.table else Build.on(table, saved.launched.targets, saved.files)
 

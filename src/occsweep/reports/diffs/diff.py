@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from occsweep.facts import TargetLike
 from occsweep.reports.builds import Build, numbers
+from occsweep.reports.diffs.pairing import Kernel, pair
+from occsweep.reports.diffs.sides import BuildLike, Options, matcher, read_side, with_size
+from occsweep.reports.diffs.verdicts import Change, paired, unpaired
 from occsweep.reports.inspect import figures
-from occsweep.reports.pairing import Kernel, pair
-from occsweep.reports.sides import BuildLike, Options, matcher, read_side, with_size
-from occsweep.reports.verdicts import Change, paired, unpaired
 
 _OF_EACH_SIDE = (
     *("resident_occupancy", "vgprs", "lds", "scratch", "vgpr_spills"),

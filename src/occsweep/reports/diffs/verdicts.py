@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from occsweep.kernel.columns import NONE
 from occsweep.readers.compiled.kernels import KERNEL_INPUTS
 from occsweep.reports.builds import Build, numbers
-from occsweep.reports.causes import Loss, causes, losses_by_size, resident, rows_of
+from occsweep.reports.diffs.causes import Loss, causes, losses_by_size, resident, rows_of
+from occsweep.reports.diffs.sides import with_size
 from occsweep.reports.inspect import advice_for
-from occsweep.reports.sides import with_size
 
 _LABELS = {"vgpr_spills": "VGPR spills", "sgpr_spills": "SGPR spills", "scratch": "scratch"}
 # The first part of a rank.

@@ -11,8 +11,8 @@ from occsweep.grids.axes import AxisLike
 from occsweep.grids.variants import parse_vary
 from occsweep.readers.tabular.kernels import TableOptions
 from occsweep.readers.tabular.sources import TableLike
-from occsweep.reports import trials
-from occsweep.reports.population import Population, Reading, read_populations
+from occsweep.reports.studies import trials
+from occsweep.reports.studies.population import Population, Reading, read_populations
 from occsweep.sweeps.definition import derive_targets
 from occsweep.text import counted
 from occsweep.threads import thread_count

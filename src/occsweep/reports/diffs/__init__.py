@@ -1,0 +1,1 @@
+"""Two builds compared: read each, pair their kernels, and judge each pair."""

@@ -1,0 +1,1 @@
+"""Real kernels tried on other hardware."""

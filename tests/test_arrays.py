@@ -307,3 +307,10 @@ def test_a_call_after_fork():
         warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of any such fork
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply_async(total, [3]).get(60) == 4_400_000
+
+
+@pytest.mark.parametrize("count", [0, 5, (1 << 20) + 3])
+def test_a_tally_counts_as_numpy_does(count):
+    before, after = np.random.default_rng(count).integers(0, 33, (2, count), np.int32)
+    expected = [after.sum(), (after > before).sum(), (after < before).sum(), (after == 0).sum()]
+    assert occsweep.kernel.tally(before, after) == expected

@@ -3,9 +3,18 @@
 from functools import lru_cache
 
 from occsweep import facts
-from occsweep.kernel.core import Kernel, Occupancy, run_rows, set_simd, simd
+from occsweep.kernel.core import Kernel, Occupancy, run_rows, set_simd, simd, tally
 
-__all__ = ["Kernel", "Occupancy", "kernel_for", "kernel_for_shape", "run_rows", "set_simd", "simd"]
+__all__ = [
+    "Kernel",
+    "Occupancy",
+    "kernel_for",
+    "kernel_for_shape",
+    "run_rows",
+    "set_simd",
+    "simd",
+    "tally",
+]
 
 # A kernel holds a table of 0.1 to 9 MB, so a search over what-if targets must not keep them all.
 kernel_for_shape = lru_cache(maxsize=96)(Kernel)

@@ -3,10 +3,11 @@ from typing import Any, Never, Self, final
 
 from occsweep.facts import Facts
 
-__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd"]
+__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd", "tally"]
 
 def set_simd(enabled: bool) -> str: ...
 def simd() -> str: ...
+def tally(before: Any, after: Any) -> list[int]: ...
 def run_rows(
     kernels: tuple[Kernel, ...],
     codes: Any,

@@ -18,7 +18,7 @@ from occsweep.facts.records import AGPR_KINDS, BOUNDS
 from occsweep.kernel.columns import INPUTS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
-__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd"]
+__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd", "tally"]
 
 
 cdef extern from "dispatch.h" nogil:
@@ -40,6 +40,7 @@ include "residency.pxi"
 include "rows.pxi"
 include "mixed.pxi"
 include "result.pxi"
+include "tally.pxi"
 
 
 cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:

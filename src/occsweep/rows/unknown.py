@@ -1,6 +1,6 @@
 """The `unknown` column: where a source leaves an input open, is a figure only an upper bound?"""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,10 @@ class Doubts(NamedTuple):
     # For each row, the largest size that it may be launched with, or NONE if its size is settled.
     largest_size: NDArray[np.int32] | None = None
 
+    @property
+    def any(self) -> bool:
+        return bool(self.worst) or self.largest_size is not None
+
 
 def unknown_column(
     kernels: Kernels, resident: NDArray[Any], doubts: Doubts, policy: Policy = "llvm"
@@ -49,11 +53,12 @@ def unknown_column(
     return pa.DictionaryArray.from_buffers(kind, len(bits), buffers, _LABELS)
 
 
-def any_unknown(column: pa.DictionaryArray) -> str | None:
-    """Every input that some row of an `unknown` column names."""
-    if column.null_count == len(column):
-        return None
-    return sets_of(*_NAMES)[int(np.bitwise_or.reduce(column.indices.drop_null().to_numpy()))]
+def any_unknown(columns: Iterable[pa.DictionaryArray]) -> str | None:
+    """Every input that some row of these `unknown` columns names."""
+    bits = 0
+    for column in columns:
+        bits |= int(np.bitwise_or.reduce(column.indices.drop_null().to_numpy()))
+    return sets_of(*_NAMES)[bits] if bits else None
 
 
 def _resident(kernels: Kernels, policy: Policy) -> NDArray[np.int32]:

@@ -1,6 +1,6 @@
 """Kernels tried on each variant of the hardware, and the tables that come of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from occsweep import facts
 from occsweep.facts import Target
 from occsweep.grids.variants import Variation, every_change, fact_fields, variant
+from occsweep.kernel import tally
 from occsweep.kernel.columns import INPUTS
 from occsweep.reports.figures import bounded_results
 from occsweep.reports.studies.population import Population
 from occsweep.rows.arrays import to_numpy
-from occsweep.rows.route import plain_output_schema
+from occsweep.rows.route import plain_output_schema, results
 from occsweep.rows.unknown import any_unknown
 from occsweep.threads import run_all
 
@@ -65,11 +66,26 @@ def _resident(figures: pa.Table) -> NDArray[np.int32]:
     return to_numpy(figures[_RESIDENT].chunk(0))
 
 
-def _tried(
-    pieces: list[Piece], changes: Mapping[str, Any], columns: Sequence[str]
-) -> Iterator[pa.Table]:
+def _varied(pieces: list[Piece], changes: Mapping[str, Any]) -> Iterator[Piece]:
     place = cache(lambda target: variant(target, changes))
-    return (_figures(piece.population.on(place), columns) for piece in pieces)
+    return (Piece(population.on(place), baseline) for population, baseline in pieces)
+
+
+def _summary(pieces: Iterable[Piece], means: Sequence[str]) -> tuple[list[float], str | None]:
+    """The kernels, each mean and those gained, lost and unlaunchable; then what is unknown."""
+    sums, unknown = [], []
+    for population, baseline in pieces:
+        if population.doubts.any:
+            figures = _figures(population, means)
+            unknown += figures["unknown"].chunks
+        else:
+            figures = results(population.kernels, means)
+        total, *changed = tally(baseline, _resident(figures))
+        others = [pc.sum(figures[name]).as_py() for name in means[1:]]
+        sums.append([len(baseline), total, *others, *changed])
+    kernels, *totals, gained, lost, unlaunchable = map(sum, zip(*sums, strict=True))
+    averages = [total / kernels for total in totals]
+    return [kernels, *averages, gained, lost, unlaunchable], any_unknown(unknown)
 
 
 def summaries(groups: Groups, variation: Variation, threads: int) -> pa.Table:
@@ -87,26 +103,15 @@ def summaries(groups: Groups, variation: Variation, threads: int) -> pa.Table:
     ])  # fmt: skip
     jobs = [(target, changes) for target in groups for changes in every_change(variation)]
     rows: list[Sequence[Any]] = [() for _ in jobs]
-    before = {
-        target: np.concatenate([each.baseline for each in groups[target]]) for target in groups
+    baselines = {
+        target: float(np.concatenate([piece.baseline for piece in pieces]).mean())
+        for target, pieces in groups.items()
     }
-    baselines = {target: float(figures.mean()) for target, figures in before.items()}
 
     def summarize(index: int) -> None:
         target, changes = jobs[index]
-        table = pa.concat_tables(_tried(groups[target], changes, means)).combine_chunks()
-        resident = _resident(table)
-        rows[index] = (
-            target.name,
-            *changes.values(),
-            len(table),
-            *(pc.sum(table[name]).as_py() / len(table) for name in means),
-            np.count_nonzero(resident > before[target]),
-            np.count_nonzero(resident < before[target]),
-            len(table) - np.count_nonzero(resident),
-            baselines[target],
-            any_unknown(table["unknown"].chunk(0)),
-        )
+        figures, unknown = _summary(_varied(groups[target], changes), means)
+        rows[index] = (target.name, *changes.values(), *figures, baselines[target], unknown)
 
     run_all(summarize, range(len(jobs)), threads)
     return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
@@ -131,7 +136,8 @@ def each_kernel(groups: Groups, variation: Variation) -> pa.Table:
     tables = []
     for target, pieces in groups.items():
         for changes in every_change(variation):
-            for piece, figures in zip(pieces, _tried(pieces, changes, _PER_KERNEL), strict=True):
+            for piece in _varied(pieces, changes):
+                figures = _figures(piece.population, _PER_KERNEL)
                 same = [
                     pa.repeat(value, len(figures)) for value in (target.name, *changes.values())
                 ]

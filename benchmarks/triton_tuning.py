@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import occsweep
 from occsweep.threads import thread_count
@@ -20,8 +22,11 @@ from timing import heading
 
 TARGET = "gfx942"
 
+Configs = list[dict[str, int]]
+Method = Callable[..., Configs]
 
-def space(bms, bns, bks, stages):
+
+def space(bms: list[int], bns: list[int], bks: list[int], stages: list[int]) -> Configs:
     return [
         {"BM": bm, "BN": bn, "BK": bk, "num_warps": 8, "num_stages": count}
         for bm, bn, bk, count in product(bms, bns, bks, stages)
@@ -34,7 +39,7 @@ SPACES = {
 }
 
 
-def by_triton(kernel, args, configs):
+def by_triton(kernel: Any, args: dict[str, Any], configs: Configs) -> Configs:
     """What the autotuner does before it times anything: compile each in turn, and check its LDS."""
     import triton
 
@@ -46,13 +51,13 @@ def by_triton(kernel, args, configs):
     return [c for c, each in zip(configs, compiled, strict=True) if each.metadata.shared <= limit]
 
 
-def by_shortlist(kernel, args, configs, **options):
+def by_shortlist(kernel: Any, args: dict[str, Any], configs: Configs, **options: Any) -> Configs:
     from occsweep.tuners.triton import shortlist
 
     return shortlist(TARGET, kernel, args, configs, **options).configs
 
 
-def timed(method, configs, options):
+def timed(method: Method, configs: Configs, options: dict[str, Any]) -> tuple[float, Configs]:
     sys.path.append(str(Path(__file__).parents[1]))
     from examples.triton_matmul import ARGS, matmul
 
@@ -64,7 +69,7 @@ def timed(method, configs, options):
         return time.perf_counter() - start, survivors
 
 
-def afresh(method, configs, **options):
+def afresh(method: Method, configs: Configs, **options: Any) -> tuple[float, Configs]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(timed, method, configs, options).result()
 
@@ -89,7 +94,3 @@ def main() -> None:
             seconds, survivors = afresh(by_shortlist, configs, **options)
             assert survivors == fitting
             print(f"  {label:<52}{seconds:>9.1f} s {baseline / seconds:>8.2f}x", flush=True)
-
-
-if __name__ == "__main__":
-    main()

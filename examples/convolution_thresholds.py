@@ -9,17 +9,21 @@ by Willemsen, van Nieuwpoort and van Werkhoven (github.com/AutoTuningAssociation
 import gzip
 import json
 import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import occsweep
 
 BANKS = 32
 
+Config = Mapping[str, Any]
 
-def wg_size(config):
+
+def wg_size(config: Config) -> int:
     return config["block_size_x"] * config["block_size_y"]
 
 
-def lds(config):
+def lds(config: Config) -> int:
     """The input tile and its border, in floats. Padding lines its rows up with the LDS banks."""
     if not config["use_shmem"]:
         return 0
@@ -30,17 +34,17 @@ def lds(config):
     return 4 * width * height
 
 
-def tuning_time(configs):
+def tuning_time(configs: Sequence[Config]) -> float:
     return sum(config["compile_time"] + config["benchmark_time"] for config in configs)
 
 
-def best_time(configs):
+def best_time(configs: Sequence[Config]) -> float:
     """A configuration that failed has the name of its error for a time."""
     times = [config["time"] for config in configs if not isinstance(config["time"], str)]
     return min(times, default=float("inf"))
 
 
-def main(path, target):
+def main(path: str, target: str) -> None:
     with gzip.open(path) as file:
         configs = list(json.load(file)["cache"].values())
     for least in (1, 2, 4, 8):

@@ -35,7 +35,7 @@ def matmul(a, b, c, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     tl.store(c + rows[:, None] * N + columns[None, :], total.to(tl.float16))
 
 
-def main(target="MI300X"):
+def main(target: str = "MI300X") -> None:
     table, configs = shortlist(target, matmul, ARGS, CONFIGS)
     print(f"{len(configs)} of {len(CONFIGS)} configurations can launch")
     for row in table.to_pylist():

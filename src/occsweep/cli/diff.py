@@ -45,8 +45,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("--markdown", action="store_true", help="print a comment for a pull request")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="the one GPU whose kernels to compare; logs need it")
-    add("--wg-size", type=int, metavar="N", help="the workgroup size of the real launch")
-    add("--dynamic-lds", type=common.size, metavar="BYTES", help="LDS added at the launch")
+    common.add_launch(parser)
     common.add_release(parser)
     common.add_what_if(parser)
 

@@ -20,8 +20,8 @@ from occsweep.readers.tabular.tally import Tally
 from occsweep.reports.advice import advise
 from occsweep.reports.figures import bounded_results, in_better_wave_size
 from occsweep.rows.route import Kernels, results
+from occsweep.rows.unknown import DOUBTFUL
 
-_DOUBTS = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
 _MOST_WORKGROUPS = 2.0**62
 _units_of_product = cache(facts.compute_units)
 
@@ -165,7 +165,7 @@ def _differs(first: _Fill, second: _Fill, is_short: Rows) -> Rows:
 def _with_doubts(unknown: pa.ChunkedArray, more: Mapping[str, Rows]) -> pa.ChunkedArray:
     """`unknown`, with each of `more` in its rows."""
     text, parts = unknown.cast(pa.string()).fill_null(""), []
-    for name in _DOUBTS:
+    for name in DOUBTFUL:
         is_open = pc.or_(pc.match_substring(text, name), more.get(name, False))
         parts.append(pc.if_else(is_open, f"{name}+", ""))
     joined = pc.utf8_rtrim(pc.binary_join_element_wise(*parts, ""), "+")

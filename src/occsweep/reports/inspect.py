@@ -14,7 +14,7 @@ from occsweep.readers.compiled.kernels import SCHEMA, Source
 from occsweep.reports.advice import Advice, Usage, advise, with_padding
 from occsweep.reports.builds import Build, Numbers, as_input, numbers, read_build
 from occsweep.reports.figures import beside_unknown
-from occsweep.rows.route import Kernels, plain_output_schema, results
+from occsweep.rows.route import plain_output_schema, resident_waves, results
 from occsweep.rows.unknown import unknown_column
 
 # The outputs that describe a launch. The others are the compiler's.
@@ -91,18 +91,14 @@ def figures(build: Build, columns: Sequence[str]) -> pa.Table:
 def least_occupancy(build: Build) -> Numbers:
     """The lowest resident occupancy of any launch that the files allow and that works."""
     worst = build.launched.with_inputs({k: v.inputs[k] for k, v in build.doubts.worst.items()})
-    least = _resident(worst).copy()
+    least = resident_waves(worst).copy()
     if (largest := build.doubts.largest_size) is not None and (largest != NONE).any():
         rows = np.flatnonzero(largest != NONE)
         for size in range(32, MAX_WG_SIZE + 1, 32):
             sizes = as_input(np.minimum(size, largest[rows]))
-            waves = _resident(worst.take(rows).with_inputs({"wg_size": sizes}))
+            waves = resident_waves(worst.take(rows).with_inputs({"wg_size": sizes}))
             least[rows] = np.where(waves > 0, np.minimum(waves, least[rows]), least[rows])
     return least
-
-
-def _resident(kernels: Kernels) -> Numbers:
-    return numbers(results(kernels, ["resident_occupancy"])[0])
 
 
 def advice_for(build: Build, goals: Numbers | None = None) -> list[Advice]:
@@ -112,8 +108,7 @@ def advice_for(build: Build, goals: Numbers | None = None) -> list[Advice]:
     padded = np.flatnonzero(table["padded"].fill_null(False).to_numpy())
     rows = table.drop_columns(["file", "kernel", "name"]).take(padded).to_pylist()
     for index, row in zip(padded.tolist(), rows, strict=True):
-        target = targets.distinct[0 if targets.codes is None else targets.codes[index]]
-        capped[index] = _is_capped(target, row)
+        capped[index] = _is_capped(targets.at(index), row)
     usage = Usage(numbers(table["used_vgprs"]), numbers(table["used_sgprs"]), capped)
     found = advise(build.launched, usage, goals)
     for index in np.flatnonzero(build.forbidden).tolist():

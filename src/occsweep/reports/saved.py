@@ -15,20 +15,27 @@ from occsweep.facts import Target
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
 from occsweep.readers.compiled import assembly, kernel_info, remarks
-from occsweep.readers.compiled.kernels import FULL_SCHEMA, KERNEL_INPUTS, SCHEMA
+from occsweep.readers.compiled.kernels import AS_FOUND, FULL_SCHEMA, KERNEL_INPUTS, SCHEMA
 from occsweep.readers.compiled.record import Found, WrongTarget
 from occsweep.readers.symbols import demangle
 from occsweep.readers.tabular import cells
 from occsweep.readers.tabular.kernels import naming
 from occsweep.readers.tabular.names import normal, vocabulary
-from occsweep.readers.tabular.sources import TableLike, open_table, path_of
+from occsweep.readers.tabular.sources import (
+    GZIP,
+    PARQUET,
+    SQLITE,
+    TableLike,
+    is_in_memory,
+    open_table,
+    path_of,
+)
 from occsweep.reports.builds import Build, numbers
 from occsweep.reports.printed import explained
-from occsweep.rows.route import results
+from occsweep.rows.route import resident_waves
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 
 _HEAD = 1 << 16
-_GZIP, _BINARY_TABLES = b"\x1f\x8b", (b"PAR1", b"SQLite format 3\0")
 _JSON_ROWS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*(?:\{\s*"|\]\s*$)')
 _JSON_PROFILE = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"')
 _COMPILER_TEXT = (assembly.MARKER, remarks.MARKER, kernel_info.MARKER)
@@ -46,12 +53,12 @@ _ESCAPE = r"\\x(0[0-8bcef]|[189][0-9a-f]|7f)"
 def is_table(source: object) -> bool:
     """Whether a path, bytes or object is a table of any kind, and not a compiler's output."""
     if not isinstance(source, str | bytes | os.PathLike):
-        return hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc")
+        return is_in_memory(source)
     path = path_of(source)
     if path and not path.is_file():
         return False
     head = _head(source)
-    if head.startswith(_BINARY_TABLES) or _JSON_ROWS.match(head) or _JSON_PROFILE.match(head):
+    if head.startswith((PARQUET, SQLITE)) or _JSON_ROWS.match(head) or _JSON_PROFILE.match(head):
         return True
     if head.startswith(b"\x7fELF") or any(marker.search(head) for marker in _COMPILER_TEXT):
         return False
@@ -96,9 +103,9 @@ def unescaped(names: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _opened(source: Any) -> pa.NativeFile:
     if isinstance(source, bytes):
-        return pa.input_stream(pa.py_buffer(source), "gzip" if source[:2] == _GZIP else None)
+        return pa.input_stream(pa.py_buffer(source), "gzip" if source[:2] == GZIP else None)
     with Path(source).open("rb") as file:
-        return pa.input_stream(source, "gzip" if file.read(2) == _GZIP else None)
+        return pa.input_stream(source, "gzip" if file.read(2) == GZIP else None)
 
 
 def _head(source: Any) -> bytes:
@@ -199,7 +206,7 @@ def _restored(saved: pa.Table, targets: RowTargets, files: list[str]) -> Build:
 
     # The saved figure settles two things that no other column does.
     then = numbers(saved["resident_occupancy"])
-    now = numbers(results(build.launched, ["resident_occupancy"])[0])
+    now = resident_waves(build.launched)
     needs_its_size = (then == 0) & (now > 0) & is_launch.to_numpy()
     is_old_log = (then > now) & (numbers(table["reported_wg_size"]) != NONE)
     if not needs_its_size.any() and not is_old_log.any():
@@ -214,12 +221,11 @@ def _with_logs_explained(table: pa.Table, saved: pa.Table, targets: RowTargets) 
     """The table with what each figure that a log printed tells, as when the log is read."""
     assert targets.codes is not None
     rows, doubts = table.to_pylist(), saved["unknown"].fill_null("").to_pylist()
-    fields = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
     for row, code, doubt in zip(rows, targets.codes.tolist(), doubts, strict=True):
         if not row["reported_occupancy"]:
             continue
         target = targets.distinct[code]
-        known = {name: row[name] for name in fields} | {"target": target.base or target.name}
+        known = {name: row[name] for name in AS_FOUND} | {"target": target.base or target.name}
         if row["used_vgprs"] is None:
             total = kernel_for(target).total_vgprs(row["vgprs"], row["agprs"] or 0)
             known |= {"used_vgprs": total, "used_sgprs": row["sgprs"]}
@@ -230,5 +236,5 @@ def _with_logs_explained(table: pa.Table, saved: pa.Table, targets: RowTargets) 
             found = explained(Found(built_for=target.processor, **known), target.llvm, size)
         except WrongTarget:  # the first release saved only the sum of static and dynamic LDS
             continue
-        row |= {name: getattr(found, name) for name in fields if name not in ("target", "lds")}
+        row |= {name: getattr(found, name) for name in AS_FOUND if name not in ("target", "lds")}
     return pa.Table.from_pylist(rows, FULL_SCHEMA)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -78,6 +79,12 @@ def results(
         else:
             arrays.append(pa.Array.from_buffers(*layout))
     return pa.Table.from_arrays(arrays, schema=output_schema(tuple(columns)))
+
+
+def resident_waves(kernels: Kernels, policy: Policy = "llvm") -> NDArray[np.int32]:
+    """Each row's `resident_occupancy`."""
+    figures: NDArray[np.int32] = results(kernels, ["resident_occupancy"], policy)[0].to_numpy()
+    return figures
 
 
 @lru_cache(maxsize=64)

@@ -11,10 +11,11 @@ from occsweep.facts import MAX_WG_SIZE
 from occsweep.kernel.columns import NONE, Policy, sets_of
 from occsweep.rows.arrays import from_ascii
 from occsweep.rows.inputs import Input, checked
-from occsweep.rows.route import Kernels, results
+from occsweep.rows.route import Kernels, resident_waves
 
-_NAMES = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
-_LABELS = from_ascii(sets_of(*_NAMES))
+# What a source can leave open, in the order in which `unknown` names them.
+DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
+_LABELS = from_ascii(sets_of(*DOUBTFUL))
 # Every number of waves, in either wave size. The first three are most often the worst, and a row
 # leaves the search as soon as one lowers it.
 _SIZES = tuple(dict.fromkeys([576, 32, MAX_WG_SIZE, *range(MAX_WG_SIZE, 0, -32)]))
@@ -39,14 +40,14 @@ def unknown_column(
     """Null where `resident` is exact; otherwise the inputs that could lower it, joined by `+`."""
     bits = np.zeros(len(resident), np.int8)
     for name, worst in doubts.worst.items():
-        bits[_resident(worst, policy) < resident] |= 1 << _NAMES.index(name)
+        bits[resident_waves(worst, policy) < resident] |= 1 << DOUBTFUL.index(name)
     if doubts.largest_size is not None:
         lower = _any_size_is_lower(kernels, resident, doubts.largest_size, policy)
         # A size may also lower a figure only together with another doubt.
         for worst in doubts.worst.values():
             still_exact = np.where(lower | (bits != 0), NONE, doubts.largest_size)
             lower |= _any_size_is_lower(worst, resident, still_exact, policy)
-        bits[lower] |= 1 << _NAMES.index("wg_size")
+        bits[lower] |= 1 << DOUBTFUL.index("wg_size")
     validity = pa.py_buffer(np.packbits(bits, bitorder="little"))
     buffers = [validity, pa.py_buffer(bits)]
     kind = pa.dictionary(pa.int8(), pa.string())
@@ -58,12 +59,7 @@ def any_unknown(columns: Iterable[pa.DictionaryArray]) -> str | None:
     bits = 0
     for column in columns:
         bits |= int(np.bitwise_or.reduce(column.indices.drop_null().to_numpy()))
-    return sets_of(*_NAMES)[bits] if bits else None
-
-
-def _resident(kernels: Kernels, policy: Policy) -> NDArray[np.int32]:
-    figures: NDArray[np.int32] = results(kernels, ["resident_occupancy"], policy)[0].to_numpy()
-    return figures
+    return sets_of(*DOUBTFUL)[bits] if bits else None
 
 
 def _any_size_is_lower(
@@ -78,6 +74,6 @@ def _any_size_is_lower(
             break
         sizes = Input(np.clip(size, smallest[rows], largest[rows]).astype(np.int32), checked=True)
         launched = kernels.take(rows).with_inputs({"wg_size": sizes, "wg_min": sizes})
-        lower[rows] = _resident(launched, policy) < resident[rows]
+        lower[rows] = resident_waves(launched, policy) < resident[rows]
         rows = rows[~lower[rows]]
     return lower

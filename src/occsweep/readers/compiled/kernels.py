@@ -38,7 +38,7 @@ FULL_SCHEMA = pa.schema([
     *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size", "most_sgprs")),
     *((name, pa.bool_()) for name in ("has_dynamic_lds", "before_llvm_20")),
 ])  # fmt: skip
-_AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
+AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
 # A file with one of these in its name is GPU code, so it is an error if none is found.
 _GPU_SUFFIXES = {".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2"}
 _COMPRESSED_SUFFIXES = {".gz", ".zst", ".xz", ".bz2"}
@@ -129,7 +129,7 @@ class Reader:
                 report(error)
 
     def _row(self, found: Found, launch: triton_cache.Launch | None) -> Row:
-        row = {name: getattr(found, name) for name in _AS_FOUND}
+        row = {name: getattr(found, name) for name in AS_FOUND}
         row["target"] = self.target_named(found.target).name
         row["name"] = demangle(found.kernel)
         row["static_lds"] = found.lds

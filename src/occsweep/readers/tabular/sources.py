@@ -18,7 +18,7 @@ from occsweep.readers.tabular.rocpd import open_rocpd
 from occsweep.readers.tabular.rocprofv3_json import read_json
 from occsweep.rows.files import PathLike
 
-_GZIP, _PARQUET, _SQLITE = b"\x1f\x8b", b"PAR1", b"SQLite format 3\0"
+GZIP, PARQUET, SQLITE = b"\x1f\x8b", b"PAR1", b"SQLite format 3\0"
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _CELLS_PER_BATCH = 1 << 20
 _BYTES_PER_BATCH = 16 << 20
@@ -32,6 +32,11 @@ class _ArrowStream(Protocol):
 
 
 TableLike = PathLike | bytes | _ArrowStream
+
+
+def is_in_memory(table: object) -> bool:
+    """Whether it is an Arrow, pandas or Polars table."""
+    return hasattr(table, "__arrow_c_stream__") or hasattr(table, "iloc")
 
 
 def path_of(table: TableLike) -> Path | None:
@@ -50,18 +55,18 @@ def open_table(table: TableLike, known: Set[str]) -> Iterator[Source]:
             if not file.seekable():
                 raise ValueError("a table must be a regular file, not a pipe")
     with pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content) as file:
-        is_gzip = file.read_at(2, 0) == _GZIP
+        is_gzip = file.read_at(2, 0) == GZIP
 
         def from_start() -> pa.NativeFile:
             stream = file.get_stream(0, file.size())
             return pa.CompressedInputStream(stream, "gzip") if is_gzip else stream
 
         head = from_start().read(1024)
-        if is_gzip and head.startswith((_PARQUET, _SQLITE, _GZIP)):
+        if is_gzip and head.startswith((PARQUET, SQLITE, GZIP)):
             raise ValueError("only CSV, TSV and JSON are read gzipped; unpack it first")
-        if head.startswith(_PARQUET):
+        if head.startswith(PARQUET):
             yield _parquet(file)
-        elif head.startswith(_SQLITE):
+        elif head.startswith(SQLITE):
             with open_rocpd(content) as source:
                 yield source
         elif _JSON.match(head):
@@ -75,7 +80,7 @@ def open_table(table: TableLike, known: Set[str]) -> Iterator[Source]:
 
 
 def _in_memory(given: Any) -> Source:
-    if not hasattr(given, "__arrow_c_stream__") and not hasattr(given, "iloc"):
+    if not is_in_memory(given):
         raise BadType(f"expected a path, bytes, or a table in memory, not {type(given).__name__}")
     table = pa.table(given)
 

@@ -10,7 +10,7 @@ from occsweep.facts import MAX_WG_SIZE
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
 from occsweep.reports.builds import Build, Numbers, as_input, numbers
-from occsweep.rows.route import Kernels, results
+from occsweep.rows.route import Kernels, resident_waves
 
 _LABELS = {"wg_size": "workgroup size", "vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
 # The usual sizes come first, so that an example names one of them.
@@ -34,7 +34,7 @@ def resident(kernels: Kernels, **changed: NDArray[Any]) -> Numbers:
     inputs = {key: as_input(values) for key, values in changed.items()}
     if "wg_size" in inputs:
         inputs["wg_min"] = inputs["wg_size"]
-    return numbers(results(kernels.with_inputs(inputs), ["resident_occupancy"])[0])
+    return resident_waves(kernels.with_inputs(inputs))
 
 
 def losses_by_size(old: Build, new: Build) -> dict[int, Loss]:
@@ -57,10 +57,9 @@ def losses_by_size(old: Build, new: Build) -> dict[int, Loss]:
 def _inputs(build: Build, by_use: NDArray[np.bool_]) -> dict[str, Numbers]:
     """Each kernel's inputs, with `vgprs` as a total. In the rows `by_use`, without padding."""
     table, targets = build.table, build.launched.targets
-    assert targets.codes is not None
     total, agprs = numbers(table["vgprs"]).copy(), numbers(table["agprs"])
     for row in np.flatnonzero((agprs > 0) & ~by_use).tolist():
-        model = kernel_for(targets.distinct[targets.codes[row]])
+        model = kernel_for(targets.at(row))
         total[row] = model.total_vgprs(int(total[row]), int(agprs[row]))
     launch = build.launched.inputs["wg_size"].values
     return {

@@ -104,6 +104,8 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
     count = held(launched)
     result |= {
         "workgroups": count,
+        "resident_waves": count * cdiv(launched, t.wave_size),
+        "chip_workgroups": t.compute_units and count * cdiv(t.compute_units, 1 + t.wgp_mode),
         "launchable": count > 0,
         "resident_occupancy": cdiv(count * cdiv(launched, t.wave_size), t.simds),
         "best_wg_size": best if held(best) else None,

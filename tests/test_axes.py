@@ -1,7 +1,7 @@
 import pytest
 
 import occsweep
-from occsweep.grids.axes import Axis, is_formula
+from occsweep.spaces.axes import Axis, is_formula
 
 
 @pytest.mark.parametrize(

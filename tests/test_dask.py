@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import occsweep
-from occsweep.grids.space import space_of
+from occsweep.spaces.space import space_of
 from occsweep.sweeps.plan import Plan
 from support import LONG_SWEEP, parts_in, staged_in, wait_for
 

@@ -20,7 +20,7 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 import occsweep
-from occsweep.grids.space import space_of
+from occsweep.spaces.space import space_of
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import examine
 from support import COMMAND, LONG_SWEEP, parts_in, staged_in, wait_for

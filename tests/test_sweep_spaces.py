@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import occsweep
 import slow
 from formulas import Fails, formulas, in_python
-from occsweep.grids import variants
+from occsweep.spaces import variants
 from occsweep.sweeps import layout
 from support import parts_in
 

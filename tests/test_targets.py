@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import occsweep
+from occsweep import facts
 from occsweep.facts import compute_units, processor_of_elf_machine, select
 from occsweep.facts.releases import processors, read_rows
 
@@ -166,3 +167,51 @@ def test_targets_command(cli, tmp_path):
     assert lines[1].split()[:3] == ["gfx600", "64", "10"]
     assert cli("targets", "gfx6*", "--llvm", 23, "-o", tmp_path / "t.parquet").status == 0
     assert pq.read_table(tmp_path / "t.parquet")["lds_pool"].to_pylist() == [32768] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "chip_workgroups"),
+    [
+        ("MI300X", 304, 608),
+        ("AMD Instinct MI308X VF", 80, 160),
+        ("RX 7900 XTX", 96, 48 * 4),  # 48 WGPs, each with 128 KiB
+        ("RX 7900 XTX-cu", 96, 96 * 2),
+        ("gfx942", None, None),
+    ],
+)
+def test_a_product_has_a_size(name, units, chip_workgroups):
+    assert occsweep.target(name).compute_units == units
+    assert occsweep.occupancy(name, wg_size=64, lds=32768).chip_workgroups == chip_workgroups
+
+
+def test_each_row_has_its_own_product():
+    names = ["MI300X", "MI308X", "gfx942", occsweep.what_if("gfx942", "few", compute_units=10)]
+    table = occsweep.evaluate(
+        names, wg_size=64, lds=16384, columns="chip_workgroups,resident_waves"
+    )
+    assert table.to_pydict() == {
+        "chip_workgroups": [1216, 320, None, 40],
+        "resident_waves": [4] * 4,
+    }
+
+
+def test_two_products_never_merge_in_silence():
+    assert [each.compute_units for each in occsweep.targets("MI300X,MI308X,mi300x")] == [304, 80]
+    apart = facts.select("MI300X,MI308X,gfx942,MI355X", by_product=True)
+    assert [each.name for each in apart] == ["MI300X", "MI308X", "gfx942", "gfx950"]
+    with pytest.warns(UserWarning, match="MI300X and MI308X give the same figures"):
+        assert facts.select("MI300X,MI308X") == [occsweep.target("gfx942")]
+
+
+def test_a_target_keeps_what_its_name_said():
+    chip = occsweep.target("amdgcn-amd-amdhsa--gfx90a:xnack-:sramecc+")
+    assert (chip.features, chip.stated) == (("sramecc+", "xnack-"), set())
+    assert occsweep.target("gfx1151-w32-wgp").stated == {"wave_size", "cu_mode"}
+    chip = occsweep.target(occsweep.target("RX 7900 XTX"), wave_size=64, llvm=22)
+    assert (chip.name, chip.compute_units, chip.stated) == ("gfx1100-w64", 96, {"wave_size"})
+
+
+@pytest.mark.parametrize("name", ["gfx1030", "gfx1100", "gfx1201-cu", "gfx1201-dvgpr16"])
+def test_another_wave_size_is_the_real_mode(name):
+    made, real = occsweep.what_if(name, "wide", wave_size=64), occsweep.target(name, wave_size=64)
+    assert made.shape == real.shape

@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from occsweep.cli import common
-from occsweep.grids.axes import Axis, is_formula
 from occsweep.kernel.columns import INPUTS
 from occsweep.pictures.curves import plot_kernel
 from occsweep.pictures.heatmap import VALUES, MapValue, plot_heatmap
+from occsweep.spaces.axes import Axis, is_formula
 from occsweep.text import parse_size
 
 

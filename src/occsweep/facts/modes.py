@@ -50,6 +50,7 @@ def build(
         processor=processor,
         generation=row["generation"],
         cu_mode=cu_mode,
+        wgp_mode=bool(row["has_wgp_mode"]) and not cu_mode,
         trap_handler=bool(trap_handler),
         dynamic_vgpr_block_size=block,
         llvm=llvm,

@@ -1,24 +1,27 @@
 """Every way to spell a target, or several."""
 
 import re
+import warnings
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
-from typing import Any, cast
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, cast
 
 from occsweep.errors import BadType
 from occsweep.facts.modes import build
 from occsweep.facts.records import Target
-from occsweep.facts.releases import check_release, processors, read_rows
+from occsweep.facts.releases import Row, check_release, processors, read_rows
 
 TargetLike = str | Target
 Targets = TargetLike | Iterable[TargetLike]
 
-_SUFFIX = r"-(?:w(\d{1,3})|(cu)|dvgpr(\d+)|(notrap))"
+_SUFFIX = r"-(?:w(\d{1,3})|(cu|wgp)|dvgpr(\d+)|(notrap))"
 _MODE = re.compile(f"{_SUFFIX}$")
 # [offload kind-]arch-vendor-os-[environment]-processor, as in AMDGPUUsage and bundle entry IDs.
 _TRIPLE = re.compile(r"(?:[a-z0-9]+-)?amdg(?:cn|pu)[\w.]*-\w*-(\w*)-(?:(?!gfx)\w*-)?(.+)")
-_FEATURES = re.compile(r"(?::(?:xnack|sramecc)[+-])+")
+_FEATURE = re.compile(r":((?:xnack|sramecc)[+-])")
 # What drivers and profilers add to a product's name: brands, board, memory, stepping and so on.
 _DECORATION = re.compile(
     r"\b(?:amd|instinct|radeon|pro|ai|graphics|tm)\b"
@@ -41,6 +44,11 @@ def _by_key() -> dict[str, str]:
     return {_key(spelling): processor for spelling, processor in spellings().items()}
 
 
+@cache
+def _products() -> dict[str, Row]:
+    return {_key(row["product"]): row for row in read_rows("products.csv")}
+
+
 def _key(spelling: str) -> str:
     lower = spelling.lower()
     return lower if lower.startswith("gfx") else _DECORATION.sub("", lower.replace("_", " "))
@@ -55,9 +63,15 @@ def _unknown(name: str, text: str) -> ValueError:
     return ValueError(f"unknown target {name!r}; {advice}")
 
 
-def _parse(name: str) -> tuple[str, dict[str, Any]]:
-    """The processor that `name` spells, and the modes that it states."""
-    text = _FEATURES.sub("", name.strip().lower())
+class _Spelled(NamedTuple):
+    processor: str
+    modes: dict[str, Any]  # those that the name states
+    product: str | None
+    features: tuple[str, ...]
+
+
+def _parse(name: str) -> _Spelled:
+    text = _FEATURE.sub("", name.strip().lower())
     modes: dict[str, Any] = {}
     if triple := _TRIPLE.fullmatch(text):
         system, text = triple.groups()
@@ -70,20 +84,23 @@ def _parse(name: str) -> tuple[str, dict[str, Any]]:
             key = "wave_size" if wave_size else "dynamic_vgpr_block_size"
             value = int(wave_size or block)
         else:
-            key, value = ("cu_mode", True) if cu_mode else ("trap_handler", False)
+            key, value = ("cu_mode", cu_mode == "cu") if cu_mode else ("trap_handler", False)
         if modes.setdefault(key, value) != value:
             raise ValueError(f"target {name!r} gives {key} twice")
         text = text[: suffix.start()]
     if _key(text) not in _by_key():
         raise _unknown(name, text)
-    return _by_key()[_key(text)], modes
+    processor = _by_key()[_key(text)]
+    if modes.get("cu_mode") is False and not processors()[processor]["has_wgp_mode"]:
+        raise ValueError(f"{processor} has no WGP mode")
+    product = _products().get(_key(text), {}).get("product")
+    return _Spelled(processor, modes, product, tuple(sorted(set(_FEATURE.findall(name.lower())))))
 
 
 def compute_units(name: str) -> int | None:
     """The compute units of a product, for each device that the system sees; None if not known."""
     key = _key(re.sub(f"(?:{_SUFFIX})+$", "", name.strip().lower()))
-    counts = {_key(row["product"]): row["compute_units"] for row in read_rows("products.csv")}
-    return int(counts[key]) if counts.get(key) else None
+    return int(_products().get(key, {}).get("compute_units") or 0) or None
 
 
 def spells_a_processor(name: str) -> bool:
@@ -130,26 +147,39 @@ def target(
     if isinstance(name, Target):
         given |= {} if llvm is None else {"llvm": llvm}
         changes = [key for key, value in given.items() if getattr(name, key) != value]
+        stated = name.stated | given.keys() - {"llvm"}
         if not changes:
-            return name
+            return name if stated == name.stated else replace(name, stated=stated)
         if name.base:
             raise ValueError(
                 f"the what-if target {name} has {changes[0]} = {getattr(name, changes[0])};"
                 " derive another to change that"
             )
-        processor, modes = _parse(name.name)
-        return build(processor, check_release(given.pop("llvm", name.llvm)), **modes | given)
+        release = check_release(given.pop("llvm", name.llvm))
+        plain = build(name.processor, release, **_parse(name.name).modes | given)
+        return _as_named(plain, name.product, name.features, stated)
     if not isinstance(name, str):
         raise BadType(f"a target is a name or a Target, not {name!r}")
-    processor, modes = _parse(name)
+    processor, modes, product, features = _parse(name)
     for key, value in given.items():
         if modes.setdefault(key, value) != value:
             raise ValueError(f"target {name!r} contradicts {key}={value!r}")
-    return build(processor, check_release(llvm), **modes)
+    plain = build(processor, check_release(llvm), **modes)
+    return _as_named(plain, product, features, frozenset(modes))
+
+
+@lru_cache(maxsize=1024)
+def _as_named(
+    plain: Target, product: str | None, features: tuple[str, ...], stated: frozenset[str]
+) -> Target:
+    if not (product or features or stated):
+        return plain
+    units = compute_units(product or "")
+    return replace(plain, product=product, compute_units=units, features=features, stated=stated)
 
 
 def targets(names: Targets = "all", *, llvm: int | None = None) -> list[Target]:
-    """Several targets, in order and each once.
+    """Several targets, in order and each once. Two products of one processor are two targets.
 
     Parameters
     ----------
@@ -164,7 +194,7 @@ def targets(names: Targets = "all", *, llvm: int | None = None) -> list[Target]:
     >>> [each.name for each in occsweep.targets("gfx1100*")]
     ['gfx1100', 'gfx1100-cu', 'gfx1100-w64', 'gfx1100-w64-cu']
     """
-    return select(names, llvm)
+    return _each_once(names, llvm, ())
 
 
 def _every_target(llvm: int | None) -> list[Target]:
@@ -179,20 +209,55 @@ def _every_target(llvm: int | None) -> list[Target]:
 
 
 def select(
-    names: Targets, llvm: int | None = None, what_ifs: Iterable[Target] = ()
+    names: Targets,
+    llvm: int | None = None,
+    what_ifs: Iterable[Target] = (),
+    *,
+    by_product: bool = False,
 ) -> list[Target]:
-    """Targets from names, comma lists, globs and `all`, in order and each once.
+    """Targets from names, comma lists, globs, `all` and `what_ifs`, no two with the same name.
 
-    The names of `what_ifs` are known too.
+    Products of one processor differ only in the device's size. With `by_product` they stay apart,
+    under the products' names. Otherwise they become one target, of no known size.
     """
+    chosen = _each_once(names, llvm, what_ifs)
+    uses = Counter(each.name for each in chosen)
+    if by_product:
+        return [each if uses[each.name] == 1 else _under_product_name(each) for each in chosen]
+    merged: dict[str, Target] = {}
+    for each in chosen:
+        merged[each.name] = each if uses[each.name] == 1 else _without_product(each)
+    for name in merged:
+        products = [each.product for each in chosen if each.name == name and each.product]
+        if len(products) > 1:
+            same = " and ".join(products)
+            warnings.warn(f"{same} give the same figures here, shown once as {name}", stacklevel=2)
+    return list(merged.values())
+
+
+def _without_product(target: Target) -> Target:
+    return replace(target, product=None, compute_units=None) if target.product else target
+
+
+def _under_product_name(target: Target) -> Target:
+    """The name still spells the target, and can name a folder."""
+    if not target.product:
+        return target
+    product = re.sub(r"[^A-Za-z0-9]+", "_", target.product)
+    return replace(target, name=product + target.name.removeprefix(target.processor))
+
+
+def _each_once(names: Targets, llvm: int | None, what_ifs: Iterable[Target]) -> list[Target]:
     extra = {each.name: each for each in what_ifs}
-    chosen: dict[str, Target] = {}
+    chosen: dict[tuple[str, str | None], Target] = {}
+    by_name: dict[str, Target] = {}
     is_one = isinstance(names, str) or not isinstance(names, Iterable)
     for item in cast(Iterable[TargetLike], [names] if is_one else names):
         words = [w for w in item.split(",") if w.strip()] if isinstance(item, str) else [item]
         for word in words:
             for found in _expand(word, llvm, extra):
-                if chosen.setdefault(found.name, found) != found:
+                chosen.setdefault((found.name, found.product), found)
+                if by_name.setdefault(found.name, plain := _without_product(found)) != plain:
                     raise ValueError(f"two different targets are both named {found.name}")
     if not chosen:
         raise ValueError("no target given")

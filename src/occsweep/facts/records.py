@@ -12,6 +12,7 @@ MAX_VALUE = 2**31 - 1
 MAX_WG_SIZE = 1024
 # Where AGPRs are used, an instruction names at most this many registers of either kind.
 MAX_REGISTER_CLASS = 256
+MAX_COMPUTE_UNITS = 1 << 20
 
 # Field: (lowest, highest). The highest values keep every quotient in the kernel exact in
 # single precision, and its table of cases small.
@@ -70,12 +71,8 @@ class Facts:
         """Refuse what the kernel cannot compute: it indexes tables by these values."""
         for key, (lowest, highest) in BOUNDS.items():
             value = getattr(self, key)
-            if value is None and key in _OPTIONAL:
-                continue
-            if type(value) is not int:
-                raise BadType(f"{key} must be an integer, not {value!r}")
-            if not lowest <= value <= highest:
-                raise ValueError(f"{key} = {value} is outside the supported {lowest}..{highest}")
+            if value is not None or key not in _OPTIONAL:
+                _check_bounds(key, value, lowest, highest)
         if type(self.wave_size) is not int or self.wave_size not in (32, 64):
             raise ValueError(f"wave_size must be 32 or 64, not {self.wave_size!r}")
         if self.simds not in (1, 2, 4):
@@ -107,6 +104,13 @@ class Facts:
         return self.sgpr_addressable + self.sgpr_extra
 
 
+def _check_bounds(key: str, value: Any, lowest: int, highest: int) -> None:
+    if type(value) is not int:
+        raise BadType(f"{key} must be an integer, not {value!r}")
+    if not lowest <= value <= highest:
+        raise ValueError(f"{key} = {value} is outside the supported {lowest}..{highest}")
+
+
 def _up(value: int, granule: int) -> int:
     return value + -value % granule
 
@@ -136,12 +140,37 @@ class Target(Facts):
     processor: str
     generation: int
     cu_mode: bool
+    wgp_mode: bool  # a workgroup spreads over two CUs, so each count "per CU" is per WGP
     trap_handler: bool
     dynamic_vgpr_block_size: int
     llvm: int
     hardware: Facts = field(repr=False)
     # For a what-if target, the name of the real one it was derived from.
     base: str | None = None
+    # The product that it was named by, and the CUs of one such device as the system sees it.
+    product: str | None = None
+    compute_units: int | None = None
+    # What else its name said, which changes no result: features like "xnack-", and which of the
+    # modes, like "wave_size" and "cu_mode", were stated and not left to their defaults.
+    features: tuple[str, ...] = field(default=(), compare=False)
+    stated: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.compute_units is not None:
+            _check_bounds("compute_units", self.compute_units, 1, MAX_COMPUTE_UNITS)
+
+    @property
+    def unit(self) -> str:
+        """What `workgroups` and `resident_occupancy` count on."""
+        return "WGP" if self.wgp_mode else "CU"
+
+    @property
+    def chip_units(self) -> int | None:
+        """How many of those the device has; None if its size is not known."""
+        if self.compute_units and self.wgp_mode:
+            return -(-self.compute_units // 2)
+        return self.compute_units
 
     @cached_property
     def shape(self) -> tuple[Facts, Facts]:

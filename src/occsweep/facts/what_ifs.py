@@ -12,6 +12,7 @@ from occsweep.text import parse_size
 
 # A name becomes a folder, a partition value and part of a C identifier.
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
+_PER_LANE = ("vgpr_file", "vgpr_granule")
 
 
 class FactChanges(TypedDict, total=False):
@@ -34,6 +35,7 @@ class FactChanges(TypedDict, total=False):
     lds_pool: int | str
     lds_per_workgroup: int | str
     lds_granule: int | str
+    compute_units: int | str | None
 
 
 CHANGEABLE = tuple(FactChanges.__annotations__)
@@ -53,7 +55,8 @@ def what_if(
     llvm
         The release whose facts to start from; by default the newest.
     facts
-        Each is taken as it stands, for the wave size and CU mode of `base`.
+        Each is taken as it stands, for the CU mode of `base`. Another `wave_size` keeps the
+        bytes of the register file, as real hardware does, unless `vgpr_file` is given too.
 
     Examples
     --------
@@ -70,7 +73,8 @@ def what_if(
     if name == "all" or spells_a_processor(name):
         raise ValueError(f"what-if name {name!r} already names a real target")
     try:
-        return _derived(real, name, {key: _fact(key, value) for key, value in facts.items()})
+        changes = {key: _fact(key, value) for key, value in facts.items()}
+        return replace(_derived(real, name, changes), product=None)
     except (BadType, ValueError) as error:
         raise type(error)(f"what-if target {name}: {error}") from None
 
@@ -83,8 +87,11 @@ def varied(base: Target, changes: Mapping[str, Any]) -> Target:
         # A what-if target's own changes carry over to the other release.
         real = values_of(target(base.base).hardware)
         own = {key: value for key, value in values_of(base.hardware).items() if value != real[key]}
+        if "wave_size" in own:
+            own |= {key: getattr(base.hardware, key) for key in _PER_LANE}
+        own["compute_units"] = base.compute_units
         base = _derived(target(base.base, llvm=llvm), base.name, own)
-    base = target(base, llvm=llvm)
+    base = replace(target(base, llvm=llvm), name=base.name) if llvm != base.llvm else base
     return _derived(base, base.name, facts) if facts else base
 
 
@@ -95,12 +102,14 @@ def _derived(real: Target, name: str, changes: dict[str, Any]) -> Target:
             f"LLVM {real.llvm} has a fixed table for SGPRs, which cannot follow"
             " sgpr_file, sgpr_granule or max_waves; use LLVM 23 or later"
         )
+    hardware = values_of(real.hardware) | _completed(real, real.hardware, changes)
+    hardware.pop("compute_units", None)
     return replace(
         real,
         name=name,
         base=real.base or real.name,
-        hardware=Facts(**values_of(real.hardware) | _completed(real.hardware, changes)),
-        **_completed(real, changes),
+        hardware=Facts(**hardware),
+        **_completed(real, real, changes),
     )
 
 
@@ -112,9 +121,15 @@ def _fact(key: str, value: Any) -> Any:
     return value.__index__() if hasattr(value, "__index__") and type(value) is not bool else value
 
 
-def _completed(facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
-    """A workgroup never addresses more than the pool's whole granules, so that limit follows."""
+def _completed(real: Target, facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
+    """The changes to `facts`, with those that follow from them."""
+    following = {}
+    # A workgroup never addresses more than the pool's whole granules.
     pool, granule = (changes.get(key, getattr(facts, key)) for key in ("lds_pool", "lds_granule"))
     if type(pool) is int and type(granule) is int and 0 < granule <= pool:
-        return {"lds_per_workgroup": min(facts.lds_per_workgroup, pool - pool % granule)} | changes
-    return changes
+        following["lds_per_workgroup"] = min(facts.lds_per_workgroup, pool - pool % granule)
+    # Twice the lanes share the same bytes. A dynamic block is a fixed number of registers.
+    if changes.get("wave_size") in (32, 64):
+        for key in ("vgpr_file",) if real.dynamic_vgpr_block_size else _PER_LANE:
+            following[key] = max(getattr(facts, key) * facts.wave_size // changes["wave_size"], 1)
+    return following | changes

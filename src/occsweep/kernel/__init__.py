@@ -22,4 +22,5 @@ kernel_for_shape = lru_cache(maxsize=96)(Kernel)
 
 @lru_cache(maxsize=256)
 def kernel_for(target: facts.TargetLike, llvm: int | None = None) -> Kernel:
-    return kernel_for_shape(*facts.target(target, llvm=llvm).shape)
+    chip = facts.target(target, llvm=llvm)
+    return kernel_for_shape(*chip.shape, chip.chip_units or 0)

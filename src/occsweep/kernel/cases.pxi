@@ -16,6 +16,7 @@ cdef struct Model:
     Facts compiler
     Facts hardware
     bint same_facts
+    int chip_units  # the device's CUs, or its WGPs in WGP mode; 0 if not known
     const uint32_t* cases
 
 

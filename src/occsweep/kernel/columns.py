@@ -149,6 +149,12 @@ OUTPUTS = {
         nullable=True,
         labels=(*sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
     ),
+    "resident_waves": OutputColumn("The waves in those workgroups, per CU", "optional"),
+    "chip_workgroups": OutputColumn(
+        "The workgroups that the whole device holds at once; null if its size is not known",
+        "optional",
+        nullable=True,
+    ),
     "target_waves_min": OutputColumn("The fewest waves that the compiler aims for", "request"),
     "target_waves_max": OutputColumn("The most waves that the compiler aims for", "request"),
     "request_honored": OutputColumn(

@@ -136,13 +136,14 @@ cdef class Buffers:
 
 @cython.final
 cdef class Kernel:
-    """The model for one shape: a release's facts and the hardware's."""
+    """The model for one shape: a release's facts and the hardware's, on a device of some size."""
 
     cdef Model model
     cdef tuple shape
 
-    def __cinit__(self, compiler, hardware):
-        self.shape = compiler, hardware
+    def __cinit__(self, compiler, hardware, int chip_units=0):
+        self.shape = compiler, hardware, chip_units
+        self.model.chip_units = chip_units
         self.model.compiler = read_facts(compiler)
         self.model.hardware = read_facts(hardware)
         self.model.same_facts = compiler == hardware

@@ -62,6 +62,19 @@ cdef inline void residency(const Model* m, const Rows* r, Block* b) noexcept nog
         b.out[LAUNCHABLE][i] = groups > 0
 
 
+cdef inline void residents(const Model* m, const Rows* r, Block* b) noexcept nogil:
+    cdef Facts f = m.hardware
+    cdef const int* sizes = r.hi
+    cdef int units = m.chip_units
+    cdef int i, groups
+    if r.any_size_unknown:
+        sizes = b.launch_sizes
+    for i in range(r.count):
+        groups = b.out[WORKGROUPS][i]
+        b.out[RESIDENT_WAVES][i] = groups * group_waves(&f, sizes[i])
+        b.out[CHIP_WORKGROUPS][i] = or_none(groups * units, units)
+
+
 cdef inline void check_agprs(const Facts* f, const Rows* r, Block* b) noexcept nogil:
     cdef const int* vgprs = r.given[VGPRS]
     cdef const int* agprs = r.given[AGPRS]

@@ -27,7 +27,8 @@ cdef enum:
     WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS
     WANT_BEST = 1 << BEST_WG_SIZE | 1 << RESIDENT_OCCUPANCY_MAX
     WANT_GROUPS = 1 << WORKGROUPS | 1 << RESIDENT_OCCUPANCY | 1 << LAUNCHABLE
-    WANT_RESIDENCY = WANT_GROUPS | WANT_SPARES | WANT_BEST | 1 << BLOCKED_BY
+    WANT_RESIDENTS = 1 << RESIDENT_WAVES | 1 << CHIP_WORKGROUPS
+    WANT_RESIDENCY = WANT_GROUPS | WANT_RESIDENTS | WANT_SPARES | WANT_BEST | 1 << BLOCKED_BY
     WANT_AIM = 1 << TARGET_WAVES_MIN | 1 << TARGET_WAVES_MAX | 1 << REQUEST_HONORED
     WANT_REQUEST = WANT_AIM | 1 << FINAL_OCCUPANCY | 1 << REQUEST_MET
     WANT_FIGURES = 1 << OCCUPANCY | 1 << OCCUPANCY_VGPRS | 1 << OCCUPANCY_SGPRS
@@ -75,6 +76,8 @@ cdef inline bint compute(const Job* job, const Model* m, Rows* r, Block* b) noex
         if wanted & WANT_BEST or r.any_size_unknown:
             best_sizes(m, r, b)
         residency(m, r, b)
+    if wanted & WANT_RESIDENTS:
+        residents(m, r, b)
     if wanted & WANT_SPARES:
         spares(m, r, b)
     if wanted & 1 << BLOCKED_BY:

@@ -7,9 +7,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
-from occsweep.grids.grid import figures_on
-from occsweep.grids.steps import step_ends
 from occsweep.kernel.columns import INPUTS
+from occsweep.spaces.grid import figures_on
+from occsweep.spaces.steps import step_ends
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")
 VALUES = ("occupancy", "workgroups", "resident_occupancy")

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, by_shape, has_wgp_mode
 from occsweep.facts.releases import read_rows
-from occsweep.grids.steps import step_ends
 from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import INPUTS, OUTPUTS
 from occsweep.lookup.names import stem, stems_by_spelling
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels, results
+from occsweep.spaces.steps import step_ends
 
 _INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
 _BLOCKERS = (*_INPUTS, "no_room")

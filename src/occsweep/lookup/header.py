@@ -15,9 +15,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select
-from occsweep.grids.grid import figures_on
-from occsweep.grids.steps import step_ends
 from occsweep.lookup.names import stems_by_spelling
+from occsweep.spaces.grid import figures_on
+from occsweep.spaces.steps import step_ends
 
 _RESOURCES = ("vgprs", "sgprs", "lds")
 _OUTPUTS = ("occupancy", "workgroups")

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 
 from occsweep.facts import MAX_WG_SIZE, Target, Targets, by_shape, select
 from occsweep.facts.records import BOUNDS
-from occsweep.grids.grid import figures_on
-from occsweep.grids.steps import step_ends
 from occsweep.kernel.single import register_limits
 from occsweep.lookup.boxes import boxes
 from occsweep.lookup.explorer import explorer
 from occsweep.lookup.header import c_header
 from occsweep.rows.files import PathLike, check_folder, whole_file, write_table
+from occsweep.spaces.grid import figures_on
+from occsweep.spaces.steps import step_ends
 
 FORMAT_VERSION = 1
 Format = Literal["parquet", "csv", "json", "c", "html"]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from occsweep.extras import need
-from occsweep.grids.axes import Numbers
 from occsweep.kernel.columns import INPUTS
 from occsweep.rows.files import PathLike, whole_file
+from occsweep.spaces.axes import Numbers
 from occsweep.text import printable
 
 if TYPE_CHECKING:

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.facts import Target, Targets, select
-from occsweep.grids.axes import AxisLike, Numbers
-from occsweep.grids.grid import Grid
-from occsweep.grids.space import Points, Space, completed, space_of
 from occsweep.kernel.columns import INPUTS, Policy, check_policy
 from occsweep.kernel.values import named_inputs
 from occsweep.pictures import canvas, levels
 from occsweep.rows.files import PathLike
 from occsweep.rows.route import results
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.axes import AxisLike, Numbers
+from occsweep.spaces.grid import Grid
+from occsweep.spaces.space import Points, Space, completed, space_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.kernel.columns import ColumnChoice, Policy, choose_columns, listed_columns
-from occsweep.rows.route import Kernels, resident_waves, results
+from occsweep.rows.route import Kernels, resident_occupancy, results
 from occsweep.rows.targets import RowTargets
 from occsweep.rows.unknown import Doubts, unknown_column
 
@@ -45,7 +45,7 @@ def in_better_wave_size(
     if "wave_size" not in doubts.worst:
         return kernels, doubts
     other = doubts.worst["wave_size"]
-    figures = [resident_waves(each, policy) for each in (kernels, other)]
+    figures = [resident_occupancy(each, policy) for each in (kernels, other)]
     swapped = figures[1] > figures[0]
     if not swapped.any():
         return kernels, doubts

@@ -14,7 +14,7 @@ from occsweep.readers.compiled.kernels import SCHEMA, Source
 from occsweep.reports.advice import Advice, Usage, advise, with_padding
 from occsweep.reports.builds import Build, Numbers, as_input, numbers, read_build
 from occsweep.reports.figures import beside_unknown
-from occsweep.rows.route import plain_output_schema, resident_waves, results
+from occsweep.rows.route import plain_output_schema, resident_occupancy, results
 from occsweep.rows.unknown import unknown_column
 
 # The outputs that describe a launch. The others are the compiler's.
@@ -91,12 +91,12 @@ def figures(build: Build, columns: Sequence[str]) -> pa.Table:
 def least_occupancy(build: Build) -> Numbers:
     """The lowest resident occupancy of any launch that the files allow and that works."""
     worst = build.launched.with_inputs({k: v.inputs[k] for k, v in build.doubts.worst.items()})
-    least = resident_waves(worst).copy()
+    least = resident_occupancy(worst).copy()
     if (largest := build.doubts.largest_size) is not None and (largest != NONE).any():
         rows = np.flatnonzero(largest != NONE)
         for size in range(32, MAX_WG_SIZE + 1, 32):
             sizes = as_input(np.minimum(size, largest[rows]))
-            waves = resident_waves(worst.take(rows).with_inputs({"wg_size": sizes}))
+            waves = resident_occupancy(worst.take(rows).with_inputs({"wg_size": sizes}))
             least[rows] = np.where(waves > 0, np.minimum(waves, least[rows]), least[rows])
     return least
 

@@ -32,7 +32,7 @@ from occsweep.readers.tabular.sources import (
 )
 from occsweep.reports.builds import Build, numbers
 from occsweep.reports.printed import explained
-from occsweep.rows.route import resident_waves
+from occsweep.rows.route import resident_occupancy
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 
 _HEAD = 1 << 16
@@ -206,7 +206,7 @@ def _restored(saved: pa.Table, targets: RowTargets, files: list[str]) -> Build:
 
     # The saved figure settles two things that no other column does.
     then = numbers(saved["resident_occupancy"])
-    now = resident_waves(build.launched)
+    now = resident_occupancy(build.launched)
     needs_its_size = (then == 0) & (now > 0) & is_launch.to_numpy()
     is_old_log = (then > now) & (numbers(table["reported_wg_size"]) != NONE)
     if not needs_its_size.any() and not is_old_log.any():

@@ -81,7 +81,7 @@ def results(
     return pa.Table.from_arrays(arrays, schema=output_schema(tuple(columns)))
 
 
-def resident_waves(kernels: Kernels, policy: Policy = "llvm") -> NDArray[np.int32]:
+def resident_occupancy(kernels: Kernels, policy: Policy = "llvm") -> NDArray[np.int32]:
     """Each row's `resident_occupancy`."""
     figures: NDArray[np.int32] = results(kernels, ["resident_occupancy"], policy)[0].to_numpy()
     return figures

@@ -11,7 +11,7 @@ from occsweep.facts import MAX_WG_SIZE
 from occsweep.kernel.columns import NONE, Policy, sets_of
 from occsweep.rows.arrays import from_ascii
 from occsweep.rows.inputs import Input, checked
-from occsweep.rows.route import Kernels, resident_waves
+from occsweep.rows.route import Kernels, resident_occupancy
 
 # What a source can leave open, in the order in which `unknown` names them.
 DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
@@ -40,7 +40,7 @@ def unknown_column(
     """Null where `resident` is exact; otherwise the inputs that could lower it, joined by `+`."""
     bits = np.zeros(len(resident), np.int8)
     for name, worst in doubts.worst.items():
-        bits[resident_waves(worst, policy) < resident] |= 1 << DOUBTFUL.index(name)
+        bits[resident_occupancy(worst, policy) < resident] |= 1 << DOUBTFUL.index(name)
     if doubts.largest_size is not None:
         lower = _any_size_is_lower(kernels, resident, doubts.largest_size, policy)
         # A size may also lower a figure only together with another doubt.
@@ -74,6 +74,6 @@ def _any_size_is_lower(
             break
         sizes = Input(np.clip(size, smallest[rows], largest[rows]).astype(np.int32), checked=True)
         launched = kernels.take(rows).with_inputs({"wg_size": sizes, "wg_min": sizes})
-        lower[rows] = resident_waves(launched, policy) < resident[rows]
+        lower[rows] = resident_occupancy(launched, policy) < resident[rows]
         rows = rows[~lower[rows]]
     return lower

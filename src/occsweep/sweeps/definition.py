@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from occsweep.facts import Target, what_if
-from occsweep.grids.axes import is_formula
 from occsweep.kernel.columns import INPUTS
+from occsweep.spaces.axes import is_formula
 
 MAX_BYTES = 16 << 20
 

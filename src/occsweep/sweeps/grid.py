@@ -3,11 +3,11 @@
 from math import prod
 
 from occsweep.facts import MAX_WG_SIZE, Target
-from occsweep.grids.grid import Grid
-from occsweep.grids.space import Space
-from occsweep.grids.variants import VARIANT, Variants
 from occsweep.kernel.columns import INPUTS
 from occsweep.kernel.values import reversed_range
+from occsweep.spaces.grid import Grid
+from occsweep.spaces.space import Space
+from occsweep.spaces.variants import VARIANT, Variants
 
 # Slowest first. Of all orders, those with LDS or SGPRs fastest encode quickest and smallest.
 ORDER = (

@@ -12,8 +12,8 @@ from functools import cached_property
 from itertools import combinations, pairwise, starmap
 from math import prod
 
-from occsweep.grids.grid import Dimension, Grid
-from occsweep.grids.variants import VARIANT
+from occsweep.spaces.grid import Dimension, Grid
+from occsweep.spaces.variants import VARIANT
 
 # Smaller slabs make files larger and slower to read. A slab takes some 60 bytes a row in memory.
 MIN_SLAB_ROWS = 1 << 15

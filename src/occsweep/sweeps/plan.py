@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from occsweep.facts import Target, by_shape
-from occsweep.grids.product import MAX_POINTS
-from occsweep.grids.space import Space
-from occsweep.grids.variants import Variants, Variation, variant
 from occsweep.kernel.columns import Policy
+from occsweep.spaces.product import MAX_POINTS
+from occsweep.spaces.space import Space
+from occsweep.spaces.variants import Variants, Variation, variant
 from occsweep.sweeps.grid import GridPlan
 from occsweep.sweeps.recipe import Recipe, digest, identity
 from occsweep.version import __version__

@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from occsweep.facts import Facts, Target
 from occsweep.facts.records import values_of
-from occsweep.formulas.sheet import WHERE, Sheet
-from occsweep.grids import axes
-from occsweep.grids.grid import Grid
-from occsweep.grids.space import Columns, Points, completed
-from occsweep.grids.steps import Steps, steps_of
-from occsweep.grids.variants import VARIANT, Variants
 from occsweep.kernel.columns import INPUTS, OUTPUTS, Policy
 from occsweep.rows.arrays import to_numpy
 from occsweep.rows.route import results
+from occsweep.spaces import axes
+from occsweep.spaces.grid import Grid
+from occsweep.spaces.sheet import WHERE, Sheet
+from occsweep.spaces.space import Columns, Points, completed
+from occsweep.spaces.steps import Steps, steps_of
+from occsweep.spaces.variants import VARIANT, Variants
 from occsweep.sweeps.grid import ORDER
 from occsweep.sweeps.layout import Layout, lay_out
 

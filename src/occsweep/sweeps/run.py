@@ -8,12 +8,12 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import pyarrow as pa
 
 from occsweep.facts import Targets, select
-from occsweep.grids.axes import AxisLike
-from occsweep.grids.space import space_of
-from occsweep.grids.variants import parse_vary
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
 from occsweep.kernel.values import check_value, named_inputs
 from occsweep.rows.files import PathLike
+from occsweep.spaces.axes import AxisLike
+from occsweep.spaces.space import space_of
+from occsweep.spaces.variants import parse_vary
 from occsweep.sweeps import format1, runners
 from occsweep.sweeps.claim import Claim
 from occsweep.sweeps.cluster import Cluster, connect

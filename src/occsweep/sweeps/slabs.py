@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.grids.space import Columns
-from occsweep.grids.variants import VARIANT, fact_fields
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.rows.arrays import from_numpy
 from occsweep.rows.route import output_schema
+from occsweep.spaces.space import Columns
+from occsweep.spaces.variants import VARIANT, fact_fields
 from occsweep.sweeps.recipe import Recipe
 from occsweep.sweeps.writer import Constant, Slab
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from occsweep.facts.records import BOUNDS
-from occsweep.grids.variants import VARIANT, fact_fields
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.rows.arrays import to_numpy
 from occsweep.rows.files import PathLike, check_folder, check_output, write_table
+from occsweep.spaces.variants import VARIANT, fact_fields
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.recipe import Recipe
 

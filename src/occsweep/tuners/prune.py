@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from occsweep import facts
 from occsweep.errors import BadValue
 from occsweep.facts import Target, TargetLike
-from occsweep.grids.axes import verbatim
-from occsweep.grids.grid import Grid
 from occsweep.kernel.columns import ColumnChoice, choose_columns
 from occsweep.kernel.values import named_inputs
 from occsweep.rows.route import Kernels, plain_output_schema, results
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.axes import verbatim
+from occsweep.spaces.grid import Grid
 from occsweep.tuners.candidates import Candidates, of_columns, open_candidates, with_columns
 from occsweep.tuners.reasons import reasons
 from occsweep.tuners.resources import Judged, Resources

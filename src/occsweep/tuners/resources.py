@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from occsweep.errors import BadValue
 from occsweep.facts import Target
-from occsweep.formulas.sheet import WHERE, Rows, Sheet, sheet_of
 from occsweep.kernel.columns import INPUTS, NONE
 from occsweep.rows.inputs import Input, checked, prepare
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.sheet import WHERE, Rows, Sheet, sheet_of
 from occsweep.tuners import functions
 from occsweep.tuners.candidates import Candidates
 from occsweep.tuners.verdict import Spec, best_residency

@@ -10,7 +10,7 @@ from occsweep.facts import MAX_WG_SIZE
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
 from occsweep.reports.builds import Build, Numbers, as_input, numbers
-from occsweep.rows.route import Kernels, resident_waves
+from occsweep.rows.route import Kernels, resident_occupancy
 
 _LABELS = {"wg_size": "workgroup size", "vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
 # The usual sizes come first, so that an example names one of them.
@@ -34,7 +34,7 @@ def resident(kernels: Kernels, **changed: NDArray[Any]) -> Numbers:
     inputs = {key: as_input(values) for key, values in changed.items()}
     if "wg_size" in inputs:
         inputs["wg_min"] = inputs["wg_size"]
-    return resident_waves(kernels.with_inputs(inputs))
+    return resident_occupancy(kernels.with_inputs(inputs))
 
 
 def losses_by_size(old: Build, new: Build) -> dict[int, Loss]:

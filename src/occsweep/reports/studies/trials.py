@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.facts import Target
-from occsweep.grids.variants import Variation, every_change, fact_fields, variant
 from occsweep.kernel import tally
 from occsweep.kernel.columns import INPUTS
 from occsweep.reports.figures import bounded_results
@@ -20,6 +19,7 @@ from occsweep.reports.studies.population import Population
 from occsweep.rows.arrays import to_numpy
 from occsweep.rows.route import plain_output_schema, results
 from occsweep.rows.unknown import any_unknown
+from occsweep.spaces.variants import Variation, every_change, fact_fields, variant
 from occsweep.threads import run_all
 
 MAX_PER_KERNEL_ROWS = 1 << 27

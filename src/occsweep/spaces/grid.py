@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
-from occsweep.grids import axes
-from occsweep.grids.axes import Numbers
-from occsweep.grids.product import MAX_POINTS, Lookup, column, product_chunks
 from occsweep.kernel.columns import Policy
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, results
+from occsweep.spaces import axes
+from occsweep.spaces.axes import Numbers
+from occsweep.spaces.product import MAX_POINTS, Lookup, column, product_chunks
 
 
 class Dimension(NamedTuple):

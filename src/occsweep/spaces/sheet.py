@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from occsweep.errors import BadType, BadValue
 from occsweep.facts import MAX_VALUE, Target
 from occsweep.facts.records import BOUNDS
-from occsweep.formulas.arithmetic import LIMIT, measured
-from occsweep.formulas.evaluation import Evaluation, Value
-from occsweep.formulas.syntax import Formula, parse
 from occsweep.kernel.columns import INPUTS, NONE, OUTPUTS
 from occsweep.kernel.values import check_value, lowest
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.arithmetic import LIMIT, measured
+from occsweep.spaces.evaluation import Evaluation, Value
+from occsweep.spaces.syntax import Formula, parse
 
 WHERE = "where"
 FACTS = ("wave_size", *BOUNDS, "llvm")

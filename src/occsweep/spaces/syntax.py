@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from occsweep.formulas.arithmetic import BINARY, FUNCTIONS, LIMIT
+from occsweep.spaces.arithmetic import BINARY, FUNCTIONS, LIMIT
 from occsweep.text import parse_size
 
 MAX_LENGTH = 4096

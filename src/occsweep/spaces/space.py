@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.errors import BadType, BadValue
-from occsweep.formulas.sheet import WHERE, Rows, Sheet, sheet_of
-from occsweep.grids.axes import Axis, is_formula
 from occsweep.kernel.columns import INPUTS, OUTPUTS
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.axes import Axis, is_formula
+from occsweep.spaces.sheet import WHERE, Rows, Sheet, sheet_of
 
 MAX_AXES = 64
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
-from occsweep.formulas.sheet import Sheet
-from occsweep.grids import axes
-from occsweep.grids.axes import Numbers
-from occsweep.grids.grid import Grid
-from occsweep.grids.variants import Variants
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import INPUTS
+from occsweep.spaces import axes
+from occsweep.spaces.axes import Numbers
+from occsweep.spaces.grid import Grid
+from occsweep.spaces.sheet import Sheet
+from occsweep.spaces.variants import Variants
 
 # The inputs that have steps. Two have none of their own beside the input that they are coupled
 # to: VGPRs count in one total with AGPRs, and a size is valid only from its `wg_min` up.

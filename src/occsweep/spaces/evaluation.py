@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.formulas.arithmetic import BINARY, COMPARISONS, FUNCTIONS, Bounded, Operator
+from occsweep.spaces.arithmetic import BINARY, COMPARISONS, FUNCTIONS, Bounded, Operator
 
 Faults = NDArray[np.int16] | None
 

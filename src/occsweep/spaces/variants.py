@@ -11,9 +11,9 @@ import pyarrow as pa
 from occsweep.errors import BadType
 from occsweep.facts import Target
 from occsweep.facts.what_ifs import CHANGEABLE, varied
-from occsweep.grids.axes import Axis
-from occsweep.grids.space import Columns, Points
 from occsweep.rows.targets import RowTargets
+from occsweep.spaces.axes import Axis
+from occsweep.spaces.space import Columns, Points
 
 MAX_VARIANTS = 1 << 16
 VARIABLE = (*CHANGEABLE, "llvm")

@@ -1,1 +1,0 @@
-"""Formulas over whole columns. They are parsed, never run, so a definition stays data."""

@@ -1,1 +1,0 @@
-"""Axes of any name, their products, and the steps along them."""

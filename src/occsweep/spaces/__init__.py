@@ -1,0 +1,1 @@
+"""Axes, formulas and conditions, and the plan that lists a space's points."""

@@ -86,3 +86,17 @@ def test_a_missing_extra_says_how_to_install_it(cli, monkeypatch, tmp_path, modu
     assert run.status == 1
     assert f'pip install ".[{extra}]"' in run.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_repeated_flag_adds_up_or_is_an_error(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("vgprs\n96\n")
+    run = cli(
+        "annotate",
+        tmp_path / "in.csv",
+        "--target=gfx942",
+        "--columns=workgroups",
+        "--columns=spare_lds",
+    )
+    assert {"workgroups", "spare_lds"} <= set(run.out.split())
+    run = cli("targets", "--llvm=22", "--llvm=23")
+    assert (run.status, "--llvm is given twice" in run.err) == (1, True)

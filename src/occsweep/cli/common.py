@@ -36,9 +36,30 @@ def _with_flags(message: str) -> str:
     return re.sub(r"`([a-z_]+)=(?:True|\{'(\w+)': '([^`]*)'\})?`", as_flag, message)
 
 
+class _Once(argparse.Action):
+    """Stores a value. argparse's own action would let a second one replace the first."""
+
+    _given: Any = None
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if option and self._given not in (None, value):
+            parser.error(f"{option} is given twice, and takes only one value")
+        self._given = value
+        setattr(namespace, self.dest, value)
+
+
+class CommaList(argparse.Action):
+    """A comma list, which each repeat of its flag adds to."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        before = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, value if before is self.default else f"{before},{value}")
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Once)
         # Flags whose value may begin with a dash, as in `-mattr -cumode`.
         self.dashed_values: set[str] = set()
 
@@ -108,7 +129,19 @@ def add_axes(parser: Parser) -> None:
         metavar="NAME=AXIS",
         help="an axis of your own for formulas to use, as in BM=32:256:32; may be repeated",
     )
-    parser.add_argument("--where", metavar="FORMULA", help="keep the rows for which this is true")
+    parser.add_argument(
+        "--define",
+        action="append",
+        type=_pair,
+        metavar="NAME=FORMULA",
+        help="a column of your own, which other formulas may use; may be repeated",
+    )
+    parser.add_argument(
+        "--where",
+        action="append",
+        metavar="FORMULA",
+        help="keep the rows for which this is true; may be repeated",
+    )
 
 
 def add_vary(parser: Parser) -> None:
@@ -150,16 +183,19 @@ def add_policy(parser: Parser, *spellings: str) -> None:
 
 def add_columns(parser: Parser) -> None:
     parser.add_argument(
-        "--columns", metavar="C,C", help="the output columns; default and all stand for those sets"
+        "--columns",
+        action=CommaList,
+        metavar="C,C",
+        help="the output columns; default and all stand for those sets",
     )
 
 
 def what_ifs(args: argparse.Namespace) -> list[facts.Target]:
     if not args.what_if:
         return []
-    from occsweep.sweeps.definition import derive_targets, read_definition
+    from occsweep.sweeps.definition import read_definition
 
-    return derive_targets(read_definition(args.what_if).get("what_if"), args.llvm)
+    return facts.derive_targets(read_definition(args.what_if).get("what_if"), args.llvm)
 
 
 def chosen_targets(args: argparse.Namespace, names: facts.Targets | None) -> list[facts.Target]:

@@ -57,7 +57,16 @@ def run(args: argparse.Namespace) -> None:
     x = args.x or others.pop(0)
     y = args.y or others.pop(0)
     value: MapValue = args.value or "resident_occupancy"
-    plot_heatmap(chosen, x, y, axes=axes, where=args.where, value=value, **inputs, **options)
+    plot_heatmap(
+        chosen,
+        x,
+        y,
+        axes=axes,
+        where=args.where and " and ".join(args.where),
+        value=value,
+        **inputs,
+        **options,
+    )
 
 
 def _varies(text: str) -> bool:

@@ -51,6 +51,12 @@ def run(args: argparse.Namespace) -> None:
     definition = {} if args.spec is None else read_definition(flags.pop("spec"))
     for key, flag in (("axes", "axis"), ("vary", "vary")):
         flags[key] = definition.get(key, {}) | common.by_name(flags.pop(flag, None))
+    if "where" in flags:
+        flags["where"] = (
+            " and ".join(f"({each})" for each in flags["where"])
+            if len(flags["where"]) > 1
+            else flags["where"][0]
+        )
     done = sweep(**definition | flags)
     if isinstance(done, SweepResult):
         print(_closing_line(done))

@@ -11,7 +11,7 @@ from occsweep.facts.records import (
     by_shape,
 )
 from occsweep.facts.releases import NEWEST, RELEASES, processor_of_elf_machine
-from occsweep.facts.what_ifs import what_if
+from occsweep.facts.what_ifs import derive_targets, what_if
 
 __all__ = [
     "MAX_REGISTER_CLASS",
@@ -25,6 +25,7 @@ __all__ = [
     "Targets",
     "by_shape",
     "compute_units",
+    "derive_targets",
     "has_wgp_mode",
     "processor_of_elf_machine",
     "select",

@@ -79,6 +79,20 @@ def what_if(
         raise type(error)(f"what-if target {name}: {error}") from None
 
 
+def derive_targets(tables: Mapping[str, Any] | None, llvm: int | None) -> list[Target]:
+    """The targets of a definition's `what_if` tables. Each may be based on an earlier one."""
+    derived: dict[str, Target] = {}
+    for name, table in (tables or {}).items():
+        if not isinstance(table, Mapping) or not isinstance(table.get("base"), str | Target):
+            raise ValueError(f'what_if.{name} must be a table with a base, like base = "gfx942"')
+        facts = dict(table)
+        base = facts.pop("base")
+        if reserved := facts.keys() & {"name", "llvm"}:
+            raise ValueError(f"what_if.{name}: {reserved.pop()!r} is not a fact")
+        derived[name] = what_if(derived.get(base, base), name, llvm=llvm, **facts)
+    return list(derived.values())
+
+
 def varied(base: Target, changes: Mapping[str, Any]) -> Target:
     """`base` under its own name, with other facts and perhaps as another `llvm` sees it."""
     facts = dict(changes)

@@ -3,11 +3,9 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from occsweep.facts import Target, what_if
 from occsweep.kernel.columns import INPUTS
 from occsweep.spaces.axes import is_formula
 
@@ -72,17 +70,3 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
             if is_misplaced or (table == "axes" and isinstance(value, str) and is_formula(value)):
                 raise ValueError(f"{path}: {key} is no axis; inputs and options go above [{table}]")
     return definition
-
-
-def derive_targets(tables: Mapping[str, Any] | None, llvm: int | None) -> list[Target]:
-    """The targets of a definition's `what_if` tables. Each may be based on an earlier one."""
-    derived: dict[str, Target] = {}
-    for name, table in (tables or {}).items():
-        if not isinstance(table, Mapping) or not isinstance(table.get("base"), str | Target):
-            raise ValueError(f'what_if.{name} must be a table with a base, like base = "gfx942"')
-        facts = dict(table)
-        base = facts.pop("base")
-        if reserved := facts.keys() & {"name", "llvm"}:
-            raise ValueError(f"what_if.{name}: {reserved.pop()!r} is not a fact")
-        derived[name] = what_if(derived.get(base, base), name, llvm=llvm, **facts)
-    return list(derived.values())

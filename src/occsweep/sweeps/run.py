@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
-from occsweep.facts import Targets, select
+from occsweep.facts import Targets, derive_targets, select
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
 from occsweep.kernel.values import check_value, named_inputs
 from occsweep.rows.files import PathLike
@@ -17,7 +17,6 @@ from occsweep.spaces.variants import parse_vary
 from occsweep.sweeps import format1, runners
 from occsweep.sweeps.claim import Claim
 from occsweep.sweeps.cluster import Cluster, connect
-from occsweep.sweeps.definition import derive_targets
 from occsweep.sweeps.folder import Folder
 from occsweep.sweeps.grid import STANDARD
 from occsweep.sweeps.plan import MAX_ROWS, Plan

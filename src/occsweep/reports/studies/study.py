@@ -6,14 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from occsweep import facts
-from occsweep.facts import Target, TargetLike, Targets
+from occsweep.facts import Target, TargetLike, Targets, derive_targets
 from occsweep.readers.tabular.kernels import TableOptions
 from occsweep.readers.tabular.sources import TableLike
 from occsweep.reports.studies import trials
 from occsweep.reports.studies.population import Population, Reading, read_populations
 from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.variants import parse_vary
-from occsweep.sweeps.definition import derive_targets
 from occsweep.text import counted
 from occsweep.threads import thread_count
 

@@ -65,6 +65,17 @@ def test_published_residency(case):
     assert occsweep.occupancy(case["target"], **inputs).workgroups == case["workgroups"]
 
 
+@pytest.mark.parametrize("case", read_csv(RECORDED / "measured.csv"), ids=lambda c: c["target"])
+def test_no_measurement_is_above_the_model(case):
+    """Most are averages over a launch, and so fall short. A count of the peak is exact."""
+    inputs = {key: case[key] for key in ("wg_size", "vgprs", "sgprs", "lds")}
+    waves = occsweep.occupancy(case["target"], **inputs).resident_waves
+    measured = float(case["measured_waves"])
+    assert waves * 0.35 < measured <= waves
+    if "peak" in case["evidence"]:
+        assert measured == waves
+
+
 def test_published_vgpr_limits():
     for row in read_csv(RECORDED / "vgpr-limits.csv"):
         level = occsweep.register_limits(row["target"])[-row["occupancy"]]

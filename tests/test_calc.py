@@ -64,6 +64,8 @@ def test_spellings_of_flags(cli, flags):
         ("-mcpu=gfx90a --sgprs=99 --llvm 22", {"occupancy": 8, "resident_occupancy": 6}),
         ("-mcpu=gfx90a --vgprs=5 --agprs=128", {"occupancy": 3}),
         ("-mcpu=gfx942 -mattr=+cumode,+sramecc", {"target": "gfx942"}),
+        ("-mcpu=gfx1250-strict -mtriple=amdgpu12.50s-amd-amdhsa", {"target": "gfx1250-strict"}),
+        ("-mcpu=gfx1100", {"unit": "WGP"}),
         ("-mcpu=gfx1250 -mattr=+cumode", {"target": "gfx1250"}),
         ("-mcpu=gfx1200 --dynamic-vgpr-block-size=16 --vgprs=129", {"launchable": False}),
         ("-mcpu=gfx900 --waves-per-eu=1,1 --policy relaxed", {"final_occupancy": 1}),
@@ -102,6 +104,23 @@ def test_exact_hint_where_llvm_finds_none(cli):
     theirs, ours = out.split("Residency")
     assert "\n      reduce workgroup size and/or LDS\n" in theirs
     assert "workgroup size <= 384 (currently 448)" in ours
+
+
+@pytest.mark.parametrize(
+    ("mode", "unit", "workgroups", "units"), [("", "WGP", 4, 48), ("-cu", "CU", 2, 96)]
+)
+def test_a_count_says_what_it_is_per(cli, mode, unit, workgroups, units):
+    out = cli("calc", f"-mcpu=RX 7900 XTX{mode}", "--wg-size=64", "--lds=32k").out
+    ours = " ".join(out.split("Residency")[1].split())
+    assert f"Workgroups per {unit}: {workgroups} On the whole device: 192 ({units} {unit}s)" in ours
+    assert f"({2 * workgroups} waves/{unit})" in ours
+    assert ("LLVM's lines above call a CU" in ours) == (unit == "WGP")
+
+
+def test_a_lack_of_room_gives_the_numbers(cli):
+    out = cli("calc", "-mcpu=gfx1100", "--wg-size=1024", "--vgprs=256").out
+    assert "a WGP has no room" in out
+    assert "a workgroup has 32, and with these registers a WGP holds 20" in out
 
 
 def test_dynamic_vgprs_show_both_hints(cli):

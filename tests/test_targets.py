@@ -62,6 +62,13 @@ def test_invariants_of_every_row(release):
         (" gfx1100-cu-w64 ", "gfx1100-w64-cu"),
         ("gfx1100-w32", "gfx1100"),
         ("gfx1250-strict", "gfx1250-strict"),
+        ("amdgpu12.50s-amd-amdhsa--gfx1250-strict:xnack+", "gfx1250-strict"),
+        ("AMD Instinct MI455X", "gfx1250"),
+        ("MI450", "gfx1250"),
+        ("AMD Radeon RX 5700 XT", "gfx1010"),
+        ("AMD Radeon Pro V520 MxGPU", "gfx1011"),
+        ("AMD Radeon™ RX 7700S", "gfx1102"),
+        ("AMD Radeon 680M", "gfx1035"),
     ],
 )
 def test_spellings(spelling, name):

@@ -88,8 +88,8 @@ def warnings_for(q: Question) -> Iterator[str]:
 
 def answer(q: Question) -> dict[str, Any]:
     """The report as data."""
-    found = {"target": q.target.name, "llvm": q.target.llvm} | q.inputs | q.request_inputs
-    found |= q.result.as_dict()
+    found = {"target": q.target.name, "llvm": q.target.llvm, "unit": q.target.unit}
+    found |= q.inputs | q.request_inputs | q.result.as_dict()
     if q.request:
         found |= {"vgpr_budget": q.granted.vgprs, "sgpr_budget": q.granted.sgprs}
     if q.limits:
@@ -192,15 +192,22 @@ def _limits(q: Question) -> Iterator[str]:
 
 
 def _residency(q: Question) -> Iterator[str]:
-    r = q.result
+    r, t = q.result, q.target
     size = f"{q.largest_size} threads" if q.sizes else "the most favourable size"
     yield f"Residency (whole workgroups of {size})"
-    if q.agprs and q.target.agprs != "none":
+    if t.wgp_mode:
+        yield _line("Counted on", "a WGP (2 CUs), which LLVM's lines above call a CU")
+    if q.agprs and t.agprs != "none":
         yield _line("VGPRs with AGPRs", f"{q.vgprs or 0} and {q.agprs} take {q.total_vgprs}")
-    yield _line("Workgroups per CU", r.workgroups)
-    yield _line("Resident occupancy", f"{r.resident_occupancy} waves/EU")
+    yield _line(f"Workgroups per {t.unit}", r.workgroups)
+    if r.chip_workgroups is not None:
+        yield _line("On the whole device", f"{r.chip_workgroups} ({t.chip_units} {t.unit}s)")
+    waves = f"{r.resident_occupancy} waves/EU ({r.resident_waves} waves/{t.unit})"
+    yield _line("Resident occupancy", waves)
     if r.blocked_by:
-        yield _line("Cannot launch", why_blocked(q.target, r.blocked_by))
+        yield _line("Cannot launch", why_blocked(t, r.blocked_by))
+    if r.blocked_by == "no_room":
+        yield _line("Waves", _lack_of_room(q))
     if r.best_wg_size is not None:
         yield _line("Best workgroup size", r.best_wg_size)
     if r.spare_vgprs is not None:
@@ -211,6 +218,12 @@ def _residency(q: Question) -> Iterator[str]:
     if better:
         yield _line("Exact next step", f"reach {r.occupancy + 1} waves/EU:")
         yield from better
+
+
+def _lack_of_room(q: Question) -> str:
+    needed = -(-q.largest_size // q.target.wave_size)
+    room = occupancy(q.target, wg_size=1, vgprs=q.vgprs, agprs=q.agprs, sgprs=q.sgprs).workgroups
+    return f"a workgroup has {needed}, and with these registers a {q.target.unit} holds {room}"
 
 
 def _better_hints(q: Question) -> Iterator[str]:

@@ -23,7 +23,7 @@ def normal_triple(text: str) -> str:
     if len(parts) > 1 and parts[1] in _SYSTEMS:
         parts.insert(1, "unknown")
     triple = "-".join(parts)
-    if not re.fullmatch(r"amdgcn|amdgpu[0-9a-f.]*", parts[0]):
+    if not re.fullmatch(r"amdgcn|amdgpu[0-9a-f.]*s?", parts[0]):
         raise ValueError(f"this tool only supports the AMDGPU target; got triple '{triple}'")
     return triple
 

@@ -16,6 +16,6 @@ def why_blocked(target: Target, blocked_by: str) -> str:
         "agprs": f"more than {MAX_REGISTER_CLASS} AGPRs" if has_agprs else f"{target} has no AGPRs",
         "sgprs": f"more than {hardware.max_sgprs} SGPRs",
         "lds": f"more than {hardware.lds_per_workgroup} bytes of LDS",
-        "no_room": "a CU has no room for the waves and registers of one whole workgroup",
+        "no_room": f"a {target.unit} has no room for the waves and registers of a whole workgroup",
     }
     return "; ".join(phrases[name] for name in blocked_by.split("+"))

@@ -104,7 +104,7 @@ OUTPUTS = {
     "next_wg_size": OutputColumn(
         "The largest smaller size that lifts that limit by one wave", nullable=True
     ),
-    "workgroups": OutputColumn("Whole workgroups per CU"),
+    "workgroups": OutputColumn("Whole workgroups per CU, or per WGP in WGP mode"),
     "resident_occupancy": OutputColumn("The waves per SIMD that those workgroups make"),
     "launchable": OutputColumn("Whether one workgroup fits", kind="bool"),
     "occupancy_wg_lds_min": OutputColumn("The bottom of the workgroup and LDS range", "optional"),
@@ -149,7 +149,7 @@ OUTPUTS = {
         nullable=True,
         labels=(*sets_of("wg_size", "vgprs", "agprs", "sgprs", "lds"), "no_room"),
     ),
-    "resident_waves": OutputColumn("The waves in those workgroups, per CU", "optional"),
+    "resident_waves": OutputColumn("The waves in those workgroups, per CU or WGP", "optional"),
     "chip_workgroups": OutputColumn(
         "The workgroups that the whole device holds at once; null if its size is not known",
         "optional",

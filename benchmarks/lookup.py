@@ -1,4 +1,4 @@
-"""The C header's calls against the LLVM loop."""
+"""The C header's calls against the LLVM loop, and bulk joins against a join on ranges."""
 
 import ctypes
 import subprocess
@@ -6,10 +6,13 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import numpy as np
 
 import occsweep
+from joins import documented, random_kernels
 from oracle.backend import Llvm, Subtarget
+from support import ROOT
 from timing import best_times, heading, rate
 
 ROWS = 1_000_000
@@ -29,6 +32,7 @@ LOOP(occupancy, occsweep_occupancy(t, wg_size[i], vgprs[i], sgprs[i], lds[i]))
 LOOP(workgroups, occsweep_workgroups(t, wg_size[i], vgprs[i], sgprs[i], lds[i]))
 LOOP(per_target, occsweep_gfx942_occupancy(wg_size[i], vgprs[i], sgprs[i], lds[i]))
 LOOP(best_wg_size, occsweep_best_wg_size(t, 0, vgprs[i], sgprs[i], lds[i], 0))
+LOOP(max_lds, occsweep_max_lds(t, wg_size[i], 1 + sgprs[i] % 4))
 LOOP(find, occsweep_find(*(const char *volatile *)&gpu)->wave_size)
 """
 
@@ -42,7 +46,7 @@ def _compiled(header: str) -> ctypes.CDLL:
         return ctypes.CDLL(f"{folder}/loops.so")
 
 
-def main() -> None:
+def header_calls() -> None:
     header = occsweep.c_header(llvm=23)
     loops = _compiled(header)
     llvm = Subtarget(Llvm(23), "gfx942")
@@ -68,6 +72,7 @@ def main() -> None:
     }
     searches = {
         "occsweep_best_wg_size": partial(ours, "best_wg_size", SLOW_ROWS),
+        "occsweep_max_lds": partial(ours, "max_lds", SLOW_ROWS),
         "occsweep_find": partial(ours, "find", SLOW_ROWS),
     }
     times = best_times(10, baseline=theirs, **lookups, **searches)
@@ -78,3 +83,39 @@ def main() -> None:
         rate(name, ROWS, times[name], times["baseline"], note)
     for name in searches:
         print(f"  {name} takes {times[name] / SLOW_ROWS * 1e9:.0f} ns a call")
+
+
+def joins() -> None:
+    kernels = random_kernels(ROWS)
+    inside = (f"{name} BETWEEN {name}_from AND {name}_to" for name in kernels.columns[1:])
+    ranges = " AND ".join(inside)
+
+    def on_ranges(kernels: object, target: str) -> object:  # DuckDB finds the table by its name
+        boxes = f"(SELECT * FROM '{ROOT}/tables/occupancy.parquet') boxes"
+        found = "kernels.*, occupancy, workgroups, resident_occupancy"
+        condition = f"boxes.target = {target} AND {ranges}"
+        return duckdb.sql(f"SELECT {found} FROM kernels JOIN {boxes} ON {condition}").pl()
+
+    jobs = {
+        "DuckDB, on equal sizes": partial(documented("join_in_duckdb"), kernels),
+        "Polars, on equal sizes": partial(documented("join_in_polars"), kernels),
+        "evaluate": partial(occsweep.evaluate, **kernels.to_dict()),
+    }
+    by_column = partial(on_ranges, kernels, "kernels.target")
+    by_name = partial(on_ranges, kernels.head(ROWS // 10), "'gfx942'")
+    slow, times = best_times(1, column=by_column, name=by_name), best_times(3, **jobs)
+    heading("Lookup tables, a join of 1 M random kernels on four targets")
+    rate("DuckDB, on equal targets and the four ranges", ROWS, slow["column"])
+    rate(
+        "  on the ranges alone, for one target (100,000 rows)",
+        ROWS,
+        10 * slow["name"],
+        slow["column"],
+    )
+    for name, seconds in times.items():
+        rate(name, ROWS, seconds, slow["column"], f"{seconds:.2f} s")
+
+
+def main() -> None:
+    header_calls()
+    joins()

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import hashlib
+import random
 import sys
 import time
 from contextlib import suppress
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 import occsweep
+from occsweep.facts.names import spellings
 
 ROOT = Path(__file__).parent.parent
 RECORDED = ROOT / "tests" / "recorded"
@@ -30,6 +32,44 @@ def shapes(*releases):
 
 def label(target):
     return f"{target.name}@{target.llvm}"
+
+
+ODD_SPELLINGS = [
+    "AMD Instinct MI300X VF",
+    "AMD_Instinct_MI300X",
+    "AMD Instinct™ MI355 X OAM",
+    "MI300X_A1",
+    "MI50 (32GB)",
+    "AMD Radeon PRO W7900 Dual Slot",
+    "radeon-pro-w6600",
+    "AMD RYZEN AI MAX+ PRO 395 w/ Radeon 8060S",
+    "hipv4-amdgcn-amd-amdhsa--gfx10-3-generic",
+    "amdgcn-amd-amdhsa-gfx9-4-generic",
+    "amdgpu9.42-amd-amdhsa-unknown-gfx942",
+    "amdgpu12.50s-amd-amdhsa--gfx1250-strict:xnack+",
+    "amdgcn-amd-amdpal--gfx900",
+    "gfx1151-w32-wgp",
+    "gfx942-wgp",
+    "gfx1100-cu-wgp",
+]
+
+
+def spellings_at_random(count):
+    """Names of targets as tools decorate them. Some are not valid."""
+    rng = random.Random(0)
+    starts = ["AMD ", "AMD Instinct ", "Radeon(TM) PRO ", " ", "amdgcn-amd-amdhsa--", "x", "AMD_"]
+    starts += ["hip-amdgcn-amd-amdhsa-", "amdgpu11.00-amd-amdhsa-unknown-", "amdgcn--amdpal--"]
+    ends = "-w64 -w32 -cu -wgp -notrap -dvgpr32 -w6 :xnack- :sramecc+ :xnack _A0 0 - ™".split()
+    ends += [" VF", " 16 GB", " (64GB)", " Graphics", " w/ Radeon 780M", " dual_slot", " ", " X"]
+    for name in rng.choices(list(spellings()), k=count):
+        start = rng.choice(starts) * rng.randrange(2)
+        text = start + name + "".join(rng.choices(ends, k=rng.randrange(3)))
+        yield rng.choice([text, text.upper(), text.lower(), text.replace(" ", "_")])
+
+
+def name_of(spelling):
+    with suppress(ValueError):
+        return occsweep.target(spelling).name
 
 
 def read_csv(path):

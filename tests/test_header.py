@@ -1,5 +1,7 @@
 """The C header, compiled strictly and with the sanitizers, against the kernel and brute force."""
 
+import re
+import shlex
 import shutil
 import subprocess
 
@@ -9,7 +11,7 @@ import pytest
 import occsweep
 import slow
 from occsweep.facts.releases import processors, read_rows
-from support import HUGE, shapes
+from support import HUGE, ODD_SPELLINGS, name_of, shapes, spellings_at_random
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")
 VALUES = ["occupancy", "workgroups"]
@@ -27,7 +29,7 @@ ODD = [
 ]
 
 # With no argument, it prints the target that each line names. With a name, it reads five ints at
-# a time and writes three. The allocation of each line lets the sanitizer see reads past its end.
+# a time and writes six. The allocation of each line lets the sanitizer see reads past its end.
 PROGRAM = r"""
 #include "every.h"
 #include "odd.h"
@@ -44,6 +46,7 @@ int main(int count, char **words) {
         memcpy(name, line, strlen(line) - 1);
         t = occsweep_find(name);
         puts(t ? t->name : "none");
+        if (t && t->cus_per_unit != (strcmp(t->unit, "WGP") ? 1 : 2)) return 1;
         free(name);
     }
     while (fread(in, sizeof in, 1, stdin) == 1) {
@@ -51,6 +54,9 @@ int main(int count, char **words) {
             occsweep_occupancy(t, in[0], in[1], in[2], in[3]),
             occsweep_workgroups(t, in[0], in[1], in[2], in[3]),
             occsweep_best_wg_size(t, in[0], in[1], in[2], in[3], in[4]),
+            occsweep_max_vgprs(t, in[0], in[4]),
+            occsweep_max_sgprs(t, in[0], in[4]),
+            occsweep_max_lds(t, in[0], in[4]),
         };
         fwrite(out, sizeof out, 1, stdout);
     }
@@ -174,13 +180,75 @@ def test_an_unknown_name_leads_nowhere(program):
     names = [
         *"gfx gfx9 gfx90 gfx9420 gfx11000 xgfx942 gfx942-cu gfx942-w32 gfx1250-w64".split(),
         *"gfx1100-w32-w64 gfx1100-w6 gfx1100- gfx942: gfx942:xnack gfx942:fast+ :xnack+".split(),
-        *"gfx942-notrap gfx1201-dvgpr32 amdgcn-amd-amdpal--gfx900 odd-cu MI300 sm_90 amd é".split(),
+        *"gfx942-notrap gfx1201-dvgpr32 amdgcn-amd-amdpal--gfx906 odd-cu MI300 sm_90 amd é".split(),
         "",
         "AMD Radeon Graphics",
         "gfx942" * 600,
     ]
     assert set(found(program, names).values()) == {"none"}
-    assert not answers([program, "sm_90"], [[256, 8, 8, 0, 0]]).any()
+    assert answers([program, "sm_90"], [[256, 8, 8, 0, 1]]).tolist() == [[0, 0, 0, -1, -1, -1]]
+
+
+def test_it_takes_the_names_that_python_takes(program):
+    held = {t.name for t in [*occsweep.targets(), *ODD]}
+    names = {name: name_of(name) for name in [*ODD_SPELLINGS, *spellings_at_random(5000)]}
+    expected = {name: target if target in held else "none" for name, target in names.items()}
+    assert 1000 < list(expected.values()).count("none") < 4000
+    assert found(program, expected) == expected
+
+
+def test_the_most_for_some_workgroups_is_tight(program):
+    sizes = [-1, 0, 1, 32, 33, 64, 65, 192, 256, 320, 576, 1000, 1024, 1025, HUGE]
+    asked = [(size, count) for size in sizes for count in [-HUGE, *range(-1, 83), 256, HUGE]]
+    for target in [*shapes(24), *ODD]:
+        seen = answers([program, target.name], [[size, 0, 0, 0, count] for size, count in asked])
+        for (size, count), most in zip(asked, seen[:, 3:], strict=True):
+            if min(size, count) < 1 or slow.workgroups(target, size, 0, 0, 0) < count:
+                assert most.tolist() == [-1] * 3
+                continue
+            assert slow.workgroups(target, size, *most) >= count
+            for one_more in most + np.eye(3, dtype=int):
+                assert slow.workgroups(target, size, *one_more) < count
+
+
+HIP_PROGRAM = """
+#include "occupancy.h"
+static_assert(occsweep_gfx942_max_lds(256, 2) == 32768);
+static_assert(occsweep_gfx942_max_vgprs(256, 5) == 96 && occsweep_gfx942_max_sgprs(256, 8) == 80);
+static_assert(occsweep_gfx1100_workgroups(64, 8, 8, 32768) == 4);
+static_assert(occsweep_gfx1100_cu_workgroups(64, 8, 8, 32768) == 2);
+static_assert(occsweep_gfx90a_occupancy(512, 96, 0, 0) == 5);
+
+template <int BYTES> __attribute__((global)) void tiled(int *out, int size) {
+    __attribute__((shared)) volatile char tile[BYTES];
+    static_assert(occsweep_gfx942_workgroups(256, 0, 0, BYTES) == 4);
+    tile[size] = 1;
+    out[0] = tile[out[1]] + occsweep_gfx942_workgroups(size, out[2], out[3], out[4]);
+    out[1] = occsweep_gfx942_max_lds(size, out[5]);
+}
+template __attribute__((global)) void tiled<occsweep_gfx942_max_lds(256, 4)>(int *, int);
+"""
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_the_calls_for_one_target_work_in_hip_device_code(tmp_path, level):
+    if not shutil.which("clang-22"):
+        pytest.skip("no clang")
+    (tmp_path / "occupancy.h").write_text(occsweep.c_header("gfx90a,gfx942,gfx1100*"))
+    (tmp_path / "tiled.hip").write_text(HIP_PROGRAM)
+    flags = "--cuda-device-only --offload-arch=gfx942 -nogpulib -nogpuinc -Wall -Wextra -Werror"
+    command = f"clang-22 -std=c++17 {level} {flags} -c tiled.hip -o tiled.co"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    assert occsweep.inspect(tmp_path / "tiled.co")["lds"].to_pylist() == [16384]
+
+
+@pytest.mark.parametrize("flags", ["", "--llvm 22 --target 'gfx9*,RX 7900 XTX-cu,MI50/MI60'"])
+def test_the_first_lines_have_a_command_that_writes_it_again(cli, flags):
+    header = cli("tables", "--format=c", *shlex.split(flags)).out
+    about, command = header.splitlines()[:2]
+    assert re.search(f"occsweep {occsweep.__version__} for LLVM {22 if flags else 24}", about)
+    is_same = cli(*shlex.split(command)[2:]).out == header
+    assert is_same
 
 
 def best_by_brute_force(target, max_wg_size, vgprs, sgprs, lds, lds_per_thread):

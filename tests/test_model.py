@@ -149,6 +149,34 @@ def test_budgets_are_tight(target):
                 assert resident(size, **most | {key: most[key] + 1}) < wanted
 
 
+@pytest.mark.parametrize("target", shapes(24), ids=label)
+def test_budgets_for_workgroups_are_tight(target):
+    for size in (1, 65, 256, 576, 1024, 1025):
+        possible = slow.workgroups(target, size, 0, 0, 0)
+        assert occsweep.budget(target, workgroups=possible + 1, wg_size=size) is None
+        for wanted in range(1, possible + 1):
+            most = np.array(
+                [*vars(occsweep.budget(target, workgroups=wanted, wg_size=size)).values()]
+            )
+            assert slow.workgroups(target, size, *most) >= wanted
+            for one_more in most + np.eye(3, dtype=int):
+                assert slow.workgroups(target, size, *one_more) < wanted
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"wg_size": 64}, "give one of"),
+        ({"occupancy": 2, "workgroups": 2, "wg_size": 64}, "give one of"),
+        ({"workgroups": 2}, "needs `wg_size=`"),
+        ({"workgroups": 0, "wg_size": 64}, "workgroups: 0 needs no budget"),
+    ],
+)
+def test_a_budget_needs_one_goal(asked, message):
+    with pytest.raises(ValueError, match=message):
+        occsweep.budget("gfx942", **asked)
+
+
 @pytest.mark.parametrize(
     ("request_", "policy", "expected"),
     [

@@ -1,12 +1,14 @@
 import json
 
 import numpy as np
+import polars as pl
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
 import occsweep
 import slow
+from joins import documented, random_kernels
 from occsweep.facts import RELEASES
 from support import RECORDED, ROOT, label, read_csv, shapes
 
@@ -75,6 +77,17 @@ def test_boxes_tile_the_launchable_space(target):
     )
 
 
+@pytest.mark.parametrize("join", ["join_in_duckdb", "join_in_polars"])
+def test_the_documented_bulk_joins(join):
+    kernels = random_kernels(20_000)
+    truth = pl.from_arrow(occsweep.evaluate(**kernels.to_dict(), columns=VALUES))
+    launching = kernels.hstack(truth).filter(pl.col("workgroups") > 0)
+    found = documented(join)(kernels)
+    assert len(found) == len(kernels if "duckdb" in join else launching)
+    assert sorted(found.drop_nulls().rows()) == sorted(launching.rows())
+    assert 10_000 < len(launching) < 19_000
+
+
 def test_limits():
     limits = occsweep.tables()["limits"].to_pylist()
     by_level = {(row["target"], row["occupancy"]): row for row in limits}
@@ -117,7 +130,7 @@ def test_the_committed_explorer_is_fresh(cli):
 
 @pytest.mark.parametrize("llvm", RELEASES)
 def test_the_header_and_the_explorer_of_all_targets_are_small(cli, llvm):
-    assert len(cli("tables", "--format", "c", "--llvm", llvm).out.encode()) <= 300_000
+    assert len(cli("tables", "--format", "c", "--llvm", llvm).out.encode()) <= 400_000
     assert len(cli("tables", "--format", "html", "--llvm", llvm).out.encode()) <= 400_000
 
 

@@ -1,4 +1,34 @@
+import shutil
+
 import pytest
+
+import occsweep
+
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium")
+    assert program, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture(scope="session")
+def every_target(tmp_path_factory):
+    """The explorer of all targets."""
+    path = tmp_path_factory.mktemp("explorer") / "explorer.html"
+    occsweep.tables(format="html", out=path)
+    return path
 
 
 @pytest.fixture

@@ -2,24 +2,19 @@
 
 import random
 import re
-import shutil
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import occsweep
+import slow
 from occsweep.facts.releases import read_rows
-from occsweep.kernel.advice import why_blocked
-from support import HUGE, shapes
+from occsweep.reports.advice import advise
+from occsweep.rows.inputs import prepare
+from occsweep.rows.route import Kernels
+from support import HUGE, ODD_SPELLINGS, name_of, shapes, spellings_at_random
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
 KERNEL = {"wg_size": 512, "vgprs": 96, "agprs": 0, "sgprs": 40, "lds": 8192}
 ODD = [
@@ -34,7 +29,7 @@ VISIT = """(addresses) => {
     const part = (name) => document.querySelector(`#target-result [data-part=${name}]`);
     const fields = ["wg_size", "vgprs", "agprs", "sgprs", "lds"];
     // The page is kept from writing the address, which is slow, and can then go back to it.
-    const setAddress = history.replaceState.bind(history, null, "");
+    const setAddress = History.prototype.replaceState.bind(history, null, "");
     history.replaceState = () => {};
     const load = () => dispatchEvent(new HashChangeEvent("hashchange"));
     return addresses.map((address) => {
@@ -58,28 +53,13 @@ VISIT = """(addresses) => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-
-
-@pytest.fixture(scope="module")
-def every_target(tmp_path_factory):
-    path = tmp_path_factory.mktemp("explorer") / "explorer.html"
-    occsweep.tables(format="html", out=path)
-    return path
-
-
 @pytest.fixture
-def visit(browser, every_target):
+def visit(chromium, every_target):
     """Opens the page. It must then raise no error, open no dialog and ask for nothing."""
     pages, faults = [], []
 
     def open_page(state=None, path=every_target, width=1280, **options):
-        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
+        page = chromium.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda message: faults.append(message.text))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -145,11 +125,11 @@ def check_answer(target, kernel, seen):
     slots = target.max_waves * target.simds
     assert int(seen["resident"]) == truth.resident_occupancy
     assert int(seen["compiler"]) == truth.occupancy
-    assert (seen["slots"], seen["filled"]) == (f"{waves} of {slots}", waves)
+    assert (seen["slots"], seen["filled"]) == (f"{waves} of {slots} per {target.unit}", waves)
     assert abs(int(seen["percent"][:-1]) - 100 * waves / slots) <= 0.5
     if not truth.launchable:
         assert seen["limiter"] == "Cannot launch"
-        assert seen["blocked"].lower() == why_blocked(target, truth.blocked_by).lower() + "."
+        check_shortfalls(target, kernel, truth.blocked_by, seen["blocked"].replace(",", ""))
         return
     alone = truth.occupancy_vgprs, truth.occupancy_sgprs, truth.occupancy_wg_lds
     assert (seen["limits"], seen["blocked"]) == ([f"allow {each}" for each in alone], "")
@@ -161,11 +141,32 @@ def check_answer(target, kernel, seen):
         assert bool(named) == (truth.resident_occupancy < target.max_waves)
 
 
+def check_shortfalls(target, kernel, blocked_by, text):
+    hardware = target.hardware
+    if blocked_by == "no_room":
+        needed = slow.cdiv(kernel["wg_size"], target.wave_size)
+        room = slow.occupancy(target, **kernel | {"wg_size": 1, "lds": 0})["workgroups"]
+        assert re.findall(r"\d+", text) == [str(needed), str(room)]
+        assert needed > room and f"a {target.unit} holds" in text
+        return
+    limits = {
+        "wg_size": ("threads", 1024),
+        "vgprs": ("VGPRs", hardware.vgpr_addressable),
+        "agprs": ("AGPRs", "none" if target.agprs == "none" else 256),
+        "sgprs": ("SGPRs", hardware.max_sgprs),
+        "lds": ("bytes", hardware.lds_per_workgroup),
+    }
+    for name in blocked_by.split("+"):
+        unit, most = limits[name]
+        assert re.search(rf" {kernel[name]} {unit}[^.]* {most}\b", text), name
+
+
 def check_advice(target, kernel, ways):
     now = resident(target, kernel)
     assert bool(ways) == (now < target.max_waves)
     for words, followed in ways:
         assert now < resident(target, followed) == int(re.search(r"→ (\d+) wave", words)[1])
+        assert followed["wg_size"] <= kernel["wg_size"]
         for name in INPUTS[1:]:
             assert followed[name] <= kernel[name]
             if followed[name] < kernel[name]:  # it asks for no more than it must
@@ -192,6 +193,26 @@ def test_random_kernels(visit, tmp_path, chosen, each):
         check_advice(target, kernel, seen["ways"])
 
 
+def test_the_advice_is_that_of_inspect(visit):
+    """Without AGPRs, for which `inspect` gives a total; and where the compiler pads no SGPRs."""
+    page = visit()
+    page.add_style_tag(content="main { display: none }")
+    rng, sizes = random.Random(5), 0
+    for target in map(
+        occsweep.target, ["gfx942", "gfx950", "gfx1100", "gfx1201-w64-cu", "gfx1250"]
+    ):
+        kernels = [random_kernel(rng, target) | {"agprs": 0} for _ in range(80)]
+        kernels = [kernel for kernel in kernels if resident(target, kernel)]
+        inputs = {name: prepare(name, [kernel[name] for kernel in kernels]) for name in INPUTS}
+        seen = page.evaluate(VISIT, [address({"target": target.name, **k}) for k in kernels])
+        advice = advise(Kernels.on(target, inputs))
+        for kernel, shown, expected in zip(kernels, seen, advice, strict=True):
+            followed = [way for _, way in shown["ways"]]
+            assert followed == [kernel | change for change in expected.changes], (target, kernel)
+            sizes += any("wg_size" in change for change in expected.changes)
+    assert sizes > 50
+
+
 def test_the_words_for_a_published_case(visit):
     page = visit({"target": "MI250X", **KERNEL})
     shown = [part(page, name).inner_text() for name in ("resident", "compiler", "percent")]
@@ -200,25 +221,29 @@ def test_the_words_for_a_published_case(visit):
     expect(part(page, "advice").get_by_role("button")).to_have_text(
         [
             "Use at most 80 VGPRs → 6 waves",
-            "Use workgroups of 640 threads and the same LDS → 5 waves",
+            "Use workgroups of 320 threads → 5 waves",
         ]
     )
     page.fill("#lds", "40k")
     expect(part(page, "limiter")).to_have_text("Limited by LDS")
     page.fill("#lds", "65537")
-    expect(part(page, "blocked")).to_have_text("More than 65536 bytes of LDS.")
+    expect(part(page, "blocked")).to_have_text(
+        "It needs 65,537 bytes of LDS, and a CU gives a workgroup at most 65,536."
+    )
 
 
 def test_picking_gpus_and_sharing_the_link(visit):
     page = visit()
-    offered = page.locator("#target option").evaluate_all("all => all.map((each) => each.value)")
+    page.click("#target")
+    options = page.locator("#target-list [role=option]")
+    offered = options.evaluate_all("all => all.map((each) => each.firstChild.data)")
     assert {row["product"] for row in read_rows("products.csv")} <= set(offered)
     assert {target.processor for target in occsweep.targets()} <= set(offered)
     expect(page.locator("#compare-result")).to_be_hidden()
 
-    page.select_option("#target", "RX 7900 XTX")
+    options.filter(has_text="RX 7900 XTX").click()
     page.select_option("#target-mode", label="Wave64, CU mode")
-    page.select_option("#compare", "gfx950")
+    page.fill("#compare", "gfx950")
     page.fill("#vgprs", "130")
     page.fill("#lds", "20k")
     page.press("#lds", "Enter")
@@ -231,7 +256,8 @@ def test_picking_gpus_and_sharing_the_link(visit):
         expect(each.locator("#compare-map")).to_be_visible()
         expect(each.locator("#lds-chart .resident")).to_have_count(2)
 
-    page.select_option("#compare", "")
+    page.click("#compare")
+    page.get_by_role("option", name="No second GPU").click()
     expect(page.locator("#compare-map")).to_be_hidden()
     assert "compare" not in in_address(page)
 
@@ -251,10 +277,19 @@ def test_other_spellings_in_the_address(visit):
         "rx7900xtx-w64",
         "gfx940",
         "fiji",
+        "AMD Instinct MI300X VF",
     ]:
         page.evaluate("(hash) => { location.hash = hash }", f"target={name}")
         expect(page.locator("#target-result header")).to_contain_text(occsweep.target(name).name)
         expect(page.locator("#address-problems")).to_be_hidden()
+
+
+def test_it_takes_the_names_that_python_takes(visit):
+    held = {target.name for target in occsweep.targets()}
+    names = [*ODD_SPELLINGS, *spellings_at_random(3000)]
+    found = visit().evaluate("(names) => names.map((name) => gpuNamed(name)?.target.name)", names)
+    for name, target in zip(names, found, strict=True):
+        assert target == (name_of(name) if name_of(name) in held else None), name
 
 
 def test_a_bad_address_gets_messages_and_stays_text(visit):

@@ -17,17 +17,21 @@ from occsweep.facts.releases import Row, check_release, processors, read_rows
 TargetLike = str | Target
 Targets = TargetLike | Iterable[TargetLike]
 
-_SUFFIX = r"-(?:w(\d{1,3})|(cu|wgp)|dvgpr(\d+)|(notrap))"
+# The C header (lookup/c/names.h) and the explorer (lookup/page/gpus.js) follow these rules too.
+_SUFFIX = r"-(?:w(\d{1,3})|(cu|wgp)|dvgpr(\d{1,3})|(notrap))"
 _MODE = re.compile(f"{_SUFFIX}$")
 # [offload kind-]arch-vendor-os-[environment]-processor, as in AMDGPUUsage and bundle entry IDs.
 _TRIPLE = re.compile(r"(?:[a-z0-9]+-)?amdg(?:cn|pu)[\w.]*-\w*-(\w*)-(?:(?!gfx)\w*-)?(.+)")
 _FEATURE = re.compile(r":((?:xnack|sramecc)[+-])")
-# What drivers and profilers add to a product's name: brands, board, memory, stepping and so on.
-_DECORATION = re.compile(
-    r"\b(?:amd|instinct|radeon|pro|ai|graphics|tm)\b"
-    r"|\b(?:vf|mxgpu|oam|hf|pcie|lp|dual slot|a[01]|\d+ ?gb)\b"
-    r"|\bw/ .*|\brx|[^a-z0-9]"
+# What drivers and profilers add to a product's name: brands, board, stepping and so on.
+DECORATIONS = (
+    *"amd instinct radeon pro ai graphics tm vf mxgpu oam hf pcie lp a0 a1".split(),
+    "dual slot",
 )
+_DECORATION = re.compile(
+    rf"\b(?:{'|'.join(DECORATIONS)}|\d+ ?gb)\b|\bw/ .*|\brx|[^a-z0-9]", re.ASCII
+)
+PATTERNS = {"mode": _MODE, "triple": _TRIPLE, "feature": _FEATURE, "decoration": _DECORATION}
 
 
 @cache
@@ -41,15 +45,16 @@ def spellings() -> dict[str, str]:
 
 @cache
 def _by_key() -> dict[str, str]:
-    return {_key(spelling): processor for spelling, processor in spellings().items()}
+    return {spelling_key(spelling): processor for spelling, processor in spellings().items()}
 
 
 @cache
 def _products() -> dict[str, Row]:
-    return {_key(row["product"]): row for row in read_rows("products.csv")}
+    return {spelling_key(row["product"]): row for row in read_rows("products.csv")}
 
 
-def _key(spelling: str) -> str:
+def spelling_key(spelling: str) -> str:
+    """What is left of a name without its letter case, brand and spaces."""
     lower = spelling.lower()
     return lower if lower.startswith("gfx") else _DECORATION.sub("", lower.replace("_", " "))
 
@@ -57,8 +62,8 @@ def _key(spelling: str) -> str:
 def _unknown(name: str, text: str) -> ValueError:
     import difflib  # slow to import, and only errors need it
 
-    known = {_key(spelling): spelling for spelling in spellings()}
-    near = [known[key] for key in difflib.get_close_matches(_key(text), known)]
+    known = {spelling_key(spelling): spelling for spelling in spellings()}
+    near = [known[key] for key in difflib.get_close_matches(spelling_key(text), known)]
     advice = f"did you mean {', '.join(near)}?" if near else "`occsweep targets` lists them"
     return ValueError(f"unknown target {name!r}; {advice}")
 
@@ -88,18 +93,18 @@ def _parse(name: str) -> _Spelled:
         if modes.setdefault(key, value) != value:
             raise ValueError(f"target {name!r} gives {key} twice")
         text = text[: suffix.start()]
-    if _key(text) not in _by_key():
+    if spelling_key(text) not in _by_key():
         raise _unknown(name, text)
-    processor = _by_key()[_key(text)]
+    processor = _by_key()[spelling_key(text)]
     if modes.get("cu_mode") is False and not processors()[processor]["has_wgp_mode"]:
         raise ValueError(f"{processor} has no WGP mode")
-    product = _products().get(_key(text), {}).get("product")
+    product = _products().get(spelling_key(text), {}).get("product")
     return _Spelled(processor, modes, product, tuple(sorted(set(_FEATURE.findall(name.lower())))))
 
 
 def compute_units(name: str) -> int | None:
     """The compute units of a product, for each device that the system sees; None if not known."""
-    key = _key(re.sub(f"(?:{_SUFFIX})+$", "", name.strip().lower()))
+    key = spelling_key(re.sub(f"(?:{_SUFFIX})+$", "", name.strip().lower()))
     return int(_products().get(key, {}).get("compute_units") or 0) or None
 
 

@@ -79,9 +79,16 @@ class Budget:
 
 
 def budget(
-    target: TargetLike, occupancy: int, wg_size: Value = None, *, llvm: int | None = None
+    target: TargetLike,
+    occupancy: int | None = None,
+    wg_size: Value = None,
+    *,
+    workgroups: int | None = None,
+    llvm: int | None = None,
 ) -> Budget | None:
-    """The most resources that, used together, keep a resident occupancy; None if none do.
+    """The most resources that, used together, keep an occupancy or a count of workgroups.
+
+    None if no kernel of that size reaches it.
 
     Parameters
     ----------
@@ -89,21 +96,31 @@ def budget(
         As in `occupancy`.
     occupancy
         The `resident_occupancy` to keep.
+    workgroups
+        In place of that, the workgroups to keep on a CU, or on a WGP in WGP mode. This needs
+        `wg_size`.
 
     Examples
     --------
     >>> occsweep.budget("gfx942", occupancy=4, wg_size=256)
     Budget(vgprs=128, sgprs=108, lds=16384)
+    >>> occsweep.budget("gfx942", workgroups=2, wg_size=256)
+    Budget(vgprs=256, sgprs=108, lds=32768)
     """
+    if (occupancy is None) == (workgroups is None):
+        raise ValueError("give one of `occupancy=` and `workgroups=`: the figure to keep")
+    if workgroups is not None and wg_size is None:
+        raise ValueError("`workgroups=` needs `wg_size=`, the threads in each")
     chip = facts.target(target, llvm=llvm)
     kernel = kernel_for(chip)
-    wanted = check_value("occupancy", occupancy)
+    name, goal = ("occupancy", occupancy) if workgroups is None else ("workgroups", workgroups)
+    wanted = check_value(name, goal)
     if wanted == 0:
-        raise ValueError("occupancy: 0 needs no budget; the least is 1")
+        raise ValueError(f"{name}: 0 needs no budget; the least is 1")
 
     def falls_short(vgprs: int = 0, sgprs: int = 0, lds: int = 0) -> bool:
         result = kernel.one(wg_size, None, vgprs, None, sgprs, lds, None, None, False)
-        return result.resident_occupancy < wanted
+        return (result.resident_occupancy if workgroups is None else result.workgroups) < wanted
 
     def most(resource: str, **spent: int) -> int:
         amounts = range(INPUTS[resource].limit(chip.hardware) + 1)

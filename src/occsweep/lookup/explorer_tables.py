@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, by_shape, has_wgp_mode
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, by_shape
+from occsweep.facts.names import PATTERNS
 from occsweep.facts.releases import read_rows
-from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import INPUTS, OUTPUTS
-from occsweep.lookup.names import stem, stems_by_spelling
+from occsweep.lookup.names import modes_of, named_stems, stem
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels, results
 from occsweep.spaces.steps import step_ends
 
 _INPUTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
-_BLOCKERS = (*_INPUTS, "no_room")
 # Every pair of VGPR and AGPR counts is evaluated, so the work grows as the square of this.
 _MAX_FILE_WITH_AGPRS = 4096
 
@@ -31,7 +30,7 @@ Json = dict[str, Any]
 
 
 class _Pool(dict[Hashable, int]):
-    """Rows and phrases recur, so each is stored once and known by its index."""
+    """Rows recur, so each is stored once and known by its index."""
 
     def add(self, item: Hashable) -> int:
         return self.setdefault(item, len(self))
@@ -47,19 +46,16 @@ def explorer_tables(chosen: Sequence[Target]) -> Json:
             "name": each.name,
             "stem": stem(each),
             "shape": shape_of[each],
-            "unit": "WGP" if has_wgp_mode(each) and not each.cu_mode else "CU",
-            "reasons": [pool.add(why_blocked(each, name)) for name in _BLOCKERS],
+            "unit": each.unit,
+            "modes": modes_of(each),
         }
         for each in chosen
     ]
-    stems = stems_by_spelling(chosen)
     return {
         "blockers": OUTPUTS["blocked_by"].labels,
-        "reasonOrder": _BLOCKERS,
-        "stems": list(stems.items()),
-        "products": [
-            row["product"] for row in read_rows("products.csv") if row["product"] in stems
-        ],
+        "patterns": {name: pattern.pattern for name, pattern in PATTERNS.items()},
+        "spellings": named_stems(chosen),
+        "products": [row["product"] for row in read_rows("products.csv")],
         "targets": targets,
         "shapes": shapes,
         "pool": list(pool),

@@ -6,22 +6,35 @@ same for all targets is in the folder `c`.
 """
 
 import hashlib
+import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
-from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select
-from occsweep.lookup.names import stems_by_spelling
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select, targets
+from occsweep.facts.names import DECORATIONS
+from occsweep.lookup.names import modes_of, named_stems, stem
 from occsweep.spaces.grid import figures_on
 from occsweep.spaces.steps import step_ends
+from occsweep.version import __version__
 
 _RESOURCES = ("vgprs", "sgprs", "lds")
-_OUTPUTS = ("occupancy", "workgroups")
-_PARAMETERS = "(int wg_size, int vgprs, int sgprs, int lds)"
+_FIGURES = ("occupancy", "workgroups")
+# Each call with its parameters, in the order of the members of occsweep_target.
+_CALLS = {
+    **dict.fromkeys(_FIGURES, ("wg_size", *_RESOURCES)),
+    **{f"max_{resource}": ("wg_size", "workgroups") for resource in _RESOURCES},
+}
+# Stands for the prefix of a shape's C names, which is a digest of its finished text.
+_SHAPE = "@"
+
+
+class _StepFunction(NamedTuple):
+    definitions: str  # of its tables
+    arguments: str  # the first three of occsweep_capped and occsweep_last_reaching
 
 
 def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
@@ -42,21 +55,19 @@ def c_header(target: Targets = "all", *, llvm: int | None = None) -> str:
     names = [_identifier(each) for each in chosen]
     if len(set(names)) < len(names):
         raise ValueError(f"two targets would share the C name {max(names, key=names.count)}")
-    pieces = [_source("steps.h"), _source("target.h"), _source("names.h")]
+    decorations = ", ".join(f'"{word}"' for word in DECORATIONS)
+    pieces = [
+        _provenance(chosen) + _source("steps.h"),
+        _source("target.h"),
+        Template(_source("names.h")).substitute(decorations=decorations),
+    ]
     shapes: dict[Target, str] = {}
     for group in by_shape(chosen):
-        bodies = {output: _body(group[0], output) for output in _OUTPUTS}
-        shape = "occsweep_" + _digest(bodies)
+        text = _shape(group[0])
+        shape = "occsweep_" + _digest(text)
         shapes |= dict.fromkeys(group, shape)
-        pieces.append(_guarded(shape, shape, bodies))
-        calls = {
-            out: f"    return {shape}_{out}(wg_size, vgprs, sgprs, lds);\n" for out in _OUTPUTS
-        }
-        for each in group:
-            name = _identifier(each)
-            pieces.append(
-                f"/* {each}, LLVM {each.llvm} */\n" + _guarded(f"{shape}_{name}", name, calls)
-            )
+        pieces.append(_guarded(shape, text.replace(_SHAPE, shape)))
+        pieces += [_named_calls(each, shape) for each in group]
     return "\n".join([*pieces, _finder(chosen, shapes)])
 
 
@@ -69,77 +80,123 @@ def _digest(content: object) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
+def _provenance(chosen: Sequence[Target]) -> str:
+    """The first lines: the version, and the command that writes this header again."""
+    releases = sorted({each.llvm for each in chosen})
+    listed = " and ".join(map(str, releases))
+    lines = [f"/* AMD GPU occupancy, from occsweep {__version__} for LLVM {listed}. Written by:"]
+    for llvm in releases:
+        own = [each for each in chosen if each.llvm == llvm]
+        words = ["occsweep", "tables", "--format", "c", "--llvm", str(llvm)]
+        if own != targets(llvm=llvm):
+            words += ["--target", ",".join(map(_as_named, own))]
+        if any(each.base for each in own):
+            words += ["--what-if", "SPEC.toml"]
+        lines.append(f" *   {shlex.join(words)}")
+    return "\n".join(lines) + "\n"
+
+
+def _as_named(target: Target) -> str:
+    return (target.product or stem(target)) + target.name.removeprefix(stem(target))
+
+
 def _finder(chosen: Sequence[Target], shapes: dict[Target, str]) -> str:
-    targets = [
-        f'{{"{each}", {each.wave_size}, {shapes[each]}_occupancy, {shapes[each]}_workgroups}},'
-        for each in chosen
-    ]
-    stems = {_squeezed(text): stem for text, stem in stems_by_spelling(chosen).items()}
-    # In reverse, a what-if named "big-w64" is tried before "big" with a suffix.
-    spellings = [f'{{"{text}", "{stems[text]}"}},' for text in sorted(stems, reverse=True)]
-    digest = _digest([targets, spellings])
+    entries: list[str] = []
+    runs = {}
+    for name, group in groupby(sorted(chosen, key=stem), stem):
+        own = [_entry(each, shapes[each]) for each in group]
+        runs[name] = f"{len(entries)}, {len(own)}"
+        entries += own
+    stems = {key: name for _, key, name in named_stems(chosen)}
+    spellings = [f'{{"{key}", {runs[stems[key]]}}},' for key in sorted(stems)]
+    digest = _digest([entries, spellings])
     return Template(_source("find.h")).substitute(
         digest=digest,
         DIGEST=digest.upper(),
-        targets=textwrap.indent("\n".join(targets), " " * 8),
+        entries=textwrap.indent("\n".join(entries), " " * 8),
         spellings=textwrap.indent("\n".join(spellings), " " * 8),
     )
 
 
-def _squeezed(spelling: str) -> str:
-    """As `occsweep_after` takes it. names.h knows the brands, which a name may have or not."""
-    return spelling.removeprefix("Radeon ").removeprefix("RX ").replace(" ", "").lower()
+def _entry(target: Target, shape: str) -> str:
+    modes = ", ".join(str(int(mode)) for mode in modes_of(target))
+    facts = f'"{target}", {target.wave_size}, "{target.unit}", {1 + target.wgp_mode}'
+    calls = ", ".join(f"{shape}_{call}" for call in _CALLS)
+    return f"{{{modes}, {{{facts}, {calls}}}}},"
 
 
 def _identifier(target: Target) -> str:
     return "occsweep_" + target.name.replace("-", "_")
 
 
-def _guarded(guard: str, prefix: str, bodies: dict[str, str]) -> str:
+def _guarded(guard: str, text: str) -> str:
+    return f"#ifndef {guard.upper()}\n#define {guard.upper()}\n{text}#endif\n"
+
+
+def _function(prefix: str, call: str, body: Iterable[str]) -> str:
+    parameters = ", ".join(f"int {name}" for name in _CALLS[call])
+    lines = "".join(f"    {line}\n" for line in body)
+    return f"OCCSWEEP_CALL int {prefix}_{call}({parameters}) {{\n{lines}}}\n"
+
+
+def _named_calls(target: Target, shape: str) -> str:
+    name = _identifier(target)
     functions = (
-        f"static inline int {prefix}_{k}{_PARAMETERS} {{\n{v}}}\n" for k, v in bodies.items()
+        _function(name, call, [f"return {shape}_{call}({', '.join(parameters)});"])
+        for call, parameters in _CALLS.items()
     )
-    return f"#ifndef {guard.upper()}\n#define {guard.upper()}\n{''.join(functions)}#endif\n"
+    about = f"/* {target}, LLVM {target.llvm}; workgroups are per {target.unit} */\n"
+    return about + _guarded(f"{shape}_{name}", "".join(functions))
 
 
-def _body(target: Target, output: str) -> str:
-    sizes = range(target.wave_size, MAX_WG_SIZE + 1, target.wave_size)
-    tables, lookups = [], []
-    for resource in _RESOURCES:
-        ends = step_ends(target, resource, MAX_VALUE)
-        values = figures_on(target, {"wg_size": sizes, resource: ends}, [output])[output]
-        changes = [*(values[:, :-1] != values[:, 1:]).any(axis=0), True]
-        ends, values = (
-            [end for end, kept in zip(ends, changes, strict=True) if kept],
-            values[:, changes],
-        )
-        if len(ends) == 1 and resource != "lds":
-            continue  # this resource never limits
-        row = "n"
-        if resource != "lds" and (values == values.max(axis=0).clip(max=values[:, :1])).all():
-            # The size only caps these values, and the table for LDS does that already.
-            values, row = values.max(axis=0, keepdims=True), "0"
-        tables += [
-            f"static const int {resource}_ends[] = {_braces(ends)};",
-            f"static const unsigned char by_{resource}[][{len(ends)}] = {_rows(values)};",
+def _shape(target: Target) -> str:
+    """The tables and functions that all targets of one shape share."""
+    steps = {
+        figure: {resource: _step_function(target, figure, resource) for resource in _RESOURCES}
+        for figure in _FIGURES
+    }
+    pieces = [each.definitions for figure in _FIGURES for each in steps[figure].values()]
+    for figure, by_resource in steps.items():
+        body = [
+            "int least = 255;",
+            f"if (wg_size < 1 || wg_size > {MAX_WG_SIZE}) return 0;",
+            "if (vgprs < 0 || sgprs < 0 || lds < 0) return 0;",
+            *(
+                f"least = occsweep_capped({v.arguments}, {k}, least);"
+                for k, v in by_resource.items()
+            ),
+            "return least;",
         ]
-        step = f"occsweep_step({resource}_ends, {len(ends)}, {resource})"
-        lookups.append(f"least = occsweep_least(least, by_{resource}[{row}][{step}]);")
-    lines = [
-        *tables,
-        "int n, least = 255;",
-        f"if (wg_size < 1 || wg_size > {MAX_WG_SIZE}) return 0;",
-        "if (vgprs < 0 || sgprs < 0 || lds < 0) return 0;",
-        f"n = (wg_size - 1) / {target.wave_size};",
-        *lookups,
-        "return least;",
-    ]
-    return textwrap.indent("\n".join(lines) + "\n", "    ")
+        pieces.append(_function(_SHAPE, figure, body))
+    for resource, function in steps["workgroups"].items():
+        body = [
+            f"if (workgroups < 1 || {_SHAPE}_workgroups(wg_size, 0, 0, 0) < workgroups) return -1;",
+            f"return occsweep_last_reaching({function.arguments}, workgroups);",
+        ]
+        pieces.append(_function(_SHAPE, f"max_{resource}", body))
+    return "".join(pieces)
+
+
+def _step_function(target: Target, figure: str, resource: str) -> _StepFunction:
+    """A figure as a function of one resource, with a row of values for each workgroup size."""
+    sizes = range(target.wave_size, MAX_WG_SIZE + 1, target.wave_size)
+    ends = step_ends(target, resource, MAX_VALUE)
+    values = figures_on(target, {"wg_size": sizes, resource: ends}, [figure])[figure]
+    changes = [*(values[:, :-1] != values[:, 1:]).any(axis=0), True]
+    ends = [end for end, kept in zip(ends, changes, strict=True) if kept]
+    values = values[:, changes]
+    row = f"(wg_size - 1) / {target.wave_size}"
+    if resource != "lds" and (values == values.max(axis=0).clip(max=values[:, :1])).all():
+        # The size only caps these values, and the table for LDS does that already.
+        values, row = values.max(axis=0, keepdims=True), "0"
+    name = f"{_SHAPE}_{figure}_by_{resource}"
+    rows = "".join(f"{_braces(each)},\n" for each in values)
+    return _StepFunction(
+        f"OCCSWEEP_TABLE int {name}_ends[] = {_braces(ends)};\n"
+        f"OCCSWEEP_TABLE unsigned char {name}[][{len(ends)}] = {{\n{rows}}};\n",
+        f"{name}_ends, {name}[{row}], {len(ends)}",
+    )
 
 
 def _braces(numbers: Iterable[int]) -> str:
     return "{" + ",".join(map(str, numbers)) + "}"
-
-
-def _rows(values: NDArray[Any]) -> str:
-    return "{\n" + "".join(f"{_braces(row)},\n" for row in values) + "}"

@@ -4,15 +4,14 @@
  * there is none. A gcnArchName leads to the compiler's default modes: add "-w64" or "-cu" for a
  * kernel that was built with -mwavefrontsize64 or -mcumode. */
 static inline const occsweep_target *occsweep_find_${digest}(const char *name) {
-    static const occsweep_target targets[] = {
-${targets}
-        {0, 0, 0, 0},
+    static const occsweep_entry entries[] = {
+${entries}
     };
     static const occsweep_spelling spellings[] = {
 ${spellings}
-        {0, 0},
     };
-    const occsweep_target *found = occsweep_search(name, spellings, targets);
+    const occsweep_target *found = occsweep_search(
+        name, spellings, sizeof spellings / sizeof *spellings, entries);
 #ifdef occsweep_find
     /* Another of these headers came first, and its targets count too. */
     if (!found) found = occsweep_find(name);

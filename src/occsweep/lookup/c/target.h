@@ -1,10 +1,15 @@
-#ifndef OCCSWEEP_TARGET_1
-#define OCCSWEEP_TARGET_1
+#ifndef OCCSWEEP_TARGET_2
+#define OCCSWEEP_TARGET_2
 typedef struct occsweep_target {
     const char *name; /* as `occsweep targets` prints it */
     int wave_size;
+    const char *unit; /* what workgroups are counted on: "CU", or "WGP" in WGP mode */
+    int cus_per_unit; /* 1, or 2 in WGP mode */
     int (*occupancy)(int wg_size, int vgprs, int sgprs, int lds);
     int (*workgroups)(int wg_size, int vgprs, int sgprs, int lds);
+    int (*max_vgprs)(int wg_size, int workgroups);
+    int (*max_sgprs)(int wg_size, int workgroups);
+    int (*max_lds)(int wg_size, int workgroups);
 } occsweep_target;
 
 /* The compiler's figure, in waves per SIMD. */
@@ -17,6 +22,18 @@ static inline int occsweep_occupancy(
 static inline int occsweep_workgroups(
     const occsweep_target *target, int wg_size, int vgprs, int sgprs, int lds) {
     return target ? target->workgroups(wg_size, vgprs, sgprs, lds) : 0;
+}
+
+/* The most of each resource with which that many workgroups fit; -1 if they never do. A kernel
+ * may use all three amounts at once. */
+static inline int occsweep_max_vgprs(const occsweep_target *target, int wg_size, int workgroups) {
+    return target ? target->max_vgprs(wg_size, workgroups) : -1;
+}
+static inline int occsweep_max_sgprs(const occsweep_target *target, int wg_size, int workgroups) {
+    return target ? target->max_sgprs(wg_size, workgroups) : -1;
+}
+static inline int occsweep_max_lds(const occsweep_target *target, int wg_size, int workgroups) {
+    return target ? target->max_lds(wg_size, workgroups) : -1;
 }
 
 /* The largest multiple of the wave size, up to max_wg_size, with the most resident waves; 0 if

@@ -1,4 +1,4 @@
-// The state, as the part of the address after "#".
+// The state, as the part of the address after "#". People also write it after "?".
 // A state is a kernel with two more keys: the GPU `target`, and `compare`, a second GPU or null.
 "use strict";
 
@@ -12,7 +12,8 @@ function firstState() {
 function readAddress() {
   const state = firstState();
   const problems = [];
-  for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
+  const parts = [location.search, location.hash].map((part) => new URLSearchParams(part.slice(1)));
+  for (const [key, text] of parts.flatMap((part) => [...part])) {
     if (!Object.hasOwn(state, key)) {
       problems.push(`The link has ${quoted(key)}, which is not a setting. It is ignored.`);
       continue;
@@ -32,7 +33,12 @@ function readAddress() {
 function writeAddress(state) {
   const given = Object.entries(state).filter(([, value]) => value !== null);
   const pairs = given.map(([key, value]) => [key, written(value)]);
-  history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
+  const address = new URL(location.href);
+  for (const key of Object.keys(state)) {
+    if (address.searchParams.has(key)) address.searchParams.delete(key);
+  }
+  address.hash = new URLSearchParams(pairs);
+  history.replaceState(null, "", address);
 }
 
 function written(value) {

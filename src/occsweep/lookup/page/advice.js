@@ -2,25 +2,34 @@
 // A change is the part of a kernel that differs, such as {vgprs: 80, lds: 8192}.
 "use strict";
 
-/** Changes that each raise the resident waves; none if nothing can. */
+/**
+ * Changes that each raise the resident waves; none if nothing can. These are the rules of
+ * `occsweep inspect`: one change that keeps the workgroup size, and one of the size alone; failing
+ * both, a mix. The size is never larger, which could break a launch bound or need more LDS.
+ */
 function waysToGain(target, kernel) {
   const goal = lookUp(target, kernel).resident + 1;
-  const sizes = target.sizeEnds
-    .filter((size) => size <= target.limits.wg_size)
-    .sort((a, b) => Math.abs(a - kernel.wg_size) - Math.abs(b - kernel.wg_size));
+  const smaller = target.sizeEnds
+    .filter((size) => size < kernel.wg_size && size <= target.limits.wg_size)
+    .reverse();
+  const at = (wg_size) => lookUp(target, { ...kernel, wg_size });
   const ways = cutsFor(target, kernel, goal);
-  const gains = (wg_size) => lookUp(target, { ...kernel, wg_size }).resident >= goal;
-  const gainsOnEverySimd = (wg_size) =>
-    lookUp(target, { ...kernel, wg_size }).wavesInAll >= goal * target.simds;
-  const size = sizes.find(gainsOnEverySimd) ?? sizes.find(gains);
-  if (size) ways.push({ wg_size: size });
+  // As in the column best_wg_size: the largest size with the most resident waves.
+  const best = smaller.reduce(
+    (found, size) => (at(size).wavesInAll > at(found).wavesInAll ? size : found),
+    kernel.wg_size,
+  );
+  if (at(best).resident >= goal) ways.push({ wg_size: best });
   if (ways.length) return ways;
 
-  for (const wg_size of sizes) {
-    const cuts = cutsFor(target, { ...kernel, wg_size }, goal);
-    if (cuts.length) return cuts.map((cut) => ({ wg_size, ...cut }));
-  }
-  return [];
+  const mixes = smaller
+    .map((wg_size) =>
+      cutsFor(target, { ...kernel, wg_size }, goal).map((cut) => ({ wg_size, ...cut })),
+    )
+    .filter((cuts) => cuts.length);
+  // VGPRs and AGPRs count as one, since their total is what is cut.
+  const changes = ([cut]) => new Set(Object.keys(cut).map((k) => k.replace("agprs", "vgprs"))).size;
+  return mixes.sort((a, b) => changes(a) - changes(b))[0] ?? [];
 }
 
 /** The smallest cuts in registers and LDS that reach `goal` at the kernel's workgroup size. */

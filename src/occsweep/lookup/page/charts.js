@@ -6,7 +6,8 @@ const GPU_CLASSES = ["first", "second"];
 
 function addChart(input, change) {
   let state, axes;
-  const changeAt = (pixel) => ({ [input]: axes.x.value(pixel) });
+  const changeAt = (left, top) =>
+    axes.contains(left, top) ? { [input]: axes.x.value(left) } : null;
   const describe = (changed) => {
     const kernel = { ...state, ...changed };
     const waves = gpusOf(state).map((gpu) => lookUp(gpu.target, kernel).resident);
@@ -61,7 +62,7 @@ function stairs(target, input, kernel, figure, { x, y }) {
 function showLegend(state) {
   const entry = (className, text) => html("li", { class: className }, text);
   const residents = state.compare
-    ? gpusOf(state).map((gpu, index) => entry(GPU_CLASSES[index], `Resident on ${gpu.name}`))
+    ? gpusOf(state).map((gpu, index) => entry(GPU_CLASSES[index], `Resident on ${gpu.label}`))
     : [entry("first", "Resident")];
   const compiler = entry(state.compare ? "dashed either" : "dashed", "Compiler's figure");
   byId("legend").replaceChildren(...residents, compiler);

@@ -1,23 +1,15 @@
-// The inputs and the GPUs, and how people write them.
+// The inputs, and how people write them.
 "use strict";
 
 const MAX_VALUE = 2 ** 31 - 1;
 const LDS_STEP = 256;
 const INPUTS = {
   wg_size: { label: "Workgroup size", unit: "threads", hint: "threads per block", start: 256 },
-  vgprs: { label: "VGPRs", unit: "VGPRs", hint: "vector registers per thread", start: 96 },
+  vgprs: { label: "VGPRs", unit: "VGPRs", hint: "registers per thread", start: 96 },
   agprs: { label: "AGPRs", unit: "AGPRs", hint: "matrix registers per thread", start: 0 },
-  sgprs: { label: "SGPRs", unit: "SGPRs", hint: "scalar registers per wave", start: 48 },
-  lds: { label: "LDS", unit: "bytes", hint: "bytes, such as 16384 or 16k", start: 8192 },
+  sgprs: { label: "SGPRs", unit: "SGPRs", hint: "registers per wave", start: 48 },
+  lds: { label: "LDS", unit: "bytes", hint: "bytes, like 16384 or 16k", start: 8192 },
 };
-
-/** Each product, processor and alias in each mode. `name` is how the address spells it. */
-const GPUS = TABLES.stems.flatMap(([spelling, stem]) =>
-  TARGETS.filter((target) => target.stem === stem).map((target) => {
-    const suffix = target.name.slice(stem.length);
-    return { spelling, suffix, name: spelling + suffix, target };
-  }),
-);
 
 /** The values that a slider or a plot offers: as far as any of these GPUs can launch. */
 function rangeOf(input, gpus) {
@@ -34,32 +26,28 @@ function quoted(text) {
   return `"${text.length > 40 ? `${text.slice(0, 40)}…` : text}"`;
 }
 
-/** A whole number, which may have commas between thousands, and `k` for 1024. */
+const UNITS = { "": 1, k: 1024, m: 1024 * 1024 };
+
+/** Takes "32768", "32,768", "32 768", "32k" and "48.5k", and "16x16" for a workgroup. Else NaN. */
+function numberIn(input, text) {
+  if (input === "wg_size" && /^\d+(\s*[x×*]\s*\d+){1,2}$/i.test(text)) {
+    return text.match(/\d+/g).reduce((product, side) => product * Number(side), 1);
+  }
+  // A point needs a unit, since "32.000" is 32 to some readers and 32000 to others.
+  const match = /^(\d+|[1-9]\d{0,2}(?:[,\s]\d{3})+)(?:(\.\d+)?\s*([km])(?:i?b)?)?$/i.exec(text);
+  if (!match) return NaN;
+  const [, whole, fraction = "", unit = ""] = match;
+  return Number(whole.replace(/\D/g, "") + fraction) * UNITS[unit.toLowerCase()];
+}
+
 function parseValue(input, text) {
   const lowest = input === "wg_size" ? 1 : 0;
-  const match = /^(\d+|\d{1,3}(?:,\d{3})+)\s*(k(?:i?b)?)?$/i.exec(text.trim());
-  const value = match && Number(match[1].replaceAll(",", "")) * (match[2] ? 1024 : 1);
-  if (!match || value < lowest) {
+  const value = numberIn(input, text.trim());
+  if (value > MAX_VALUE) throw new BadValue(`${quoted(text)} is above ${grouped(MAX_VALUE)}.`);
+  if (!Number.isInteger(value) || value < lowest) {
     throw new BadValue(`${quoted(text)} is not a whole number of ${lowest} or more.`);
   }
-  if (value > MAX_VALUE) throw new BadValue(`${quoted(text)} is above ${grouped(MAX_VALUE)}.`);
   return value;
-}
-
-/** A name without its letter case, spaces, brand and target-ID features. */
-function bareName(name) {
-  return name
-    .toLowerCase()
-    .replace(/:(?:xnack|sramecc)[+ -]/g, "") // in an address, a plus stands for a space
-    .replace(/^\s*(?:(?:amd|instinct|radeon|pro|ai)\s+)*(?:rx\s*(?=\d))?/, "")
-    .replace(/[ +]/g, "");
-}
-
-function parseGpu(text) {
-  const name = bareName(text);
-  const gpu = GPUS.find((each) => bareName(each.name) === name);
-  if (!gpu) throw new BadValue(`${quoted(text)} is not a GPU that this page has.`);
-  return gpu;
 }
 
 const NUMBERS = new Intl.NumberFormat("en-GB");

@@ -51,14 +51,11 @@ function lookUp(target, kernel) {
   };
 }
 
-/** Phrases for why a kernel cannot launch. A lack of room is named only if nothing is too large. */
-function whyBlocked(target, answer) {
+/** What stops a launch, as in `blocked_by`. A lack of room counts only if nothing is too large. */
+function blockers(answer) {
   const named = Object.values(answer.alone).flatMap((each) => each.blockedBy.split("+"));
-  const reasons = TABLES.reasonOrder.filter((name) => named.includes(name));
-  const tooLarge = reasons.filter((name) => name !== "no_room");
-  return (tooLarge.length ? tooLarge : reasons).map(
-    (name) => TABLES.pool[target.reasons[TABLES.reasonOrder.indexOf(name)]],
-  );
+  const tooLarge = Object.keys(INPUTS).filter((name) => named.includes(name));
+  return tooLarge.length ? tooLarge : ["no_room"];
 }
 
 /** The largest value of a resource with which it alone allows `waves`; undefined if none does. */

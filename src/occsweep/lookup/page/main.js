@@ -11,23 +11,28 @@
     ...gpuKeys.map((key) => addPicker(key, change)),
     ...Object.keys(INPUTS).map((input) => addField(input, change)),
   ];
-  const results = [...gpuKeys.map((key) => addResult(key, change)), showLegend, showSummary];
+  const results = [
+    ...gpuKeys.map((key) => addResult(key, change)),
+    showLegend,
+    showSummary,
+    showOutOfDate,
+  ];
   const plots = [
     ...CHARTED.map((input) => addChart(input, change)),
     ...gpuKeys.map((key) => addMap(key, change)),
   ];
 
-  function show(problems = []) {
+  function show(changed, problems = []) {
     const notes = problems.slice(0, MOST_PROBLEMS).map((problem) => html("p", {}, problem));
     byId("address-problems").replaceChildren(...notes);
     byId("copy").textContent = "Copy link";
     document.body.classList.toggle("comparing", state.compare !== null);
-    for (const view of [...controls, ...results, ...plots]) view(state);
+    for (const view of [...controls, ...results, ...plots]) view(state, changed);
   }
 
   function change(changed, { repeats = false } = {}) {
     state = { ...state, ...changed };
-    show();
+    show(changed);
     clearTimeout(addressTimer);
     // Browsers refuse to rewrite the address many times a second.
     if (repeats) addressTimer = setTimeout(() => writeAddress(state), ADDRESS_DELAY_MS);
@@ -38,7 +43,7 @@
     clearTimeout(addressTimer);
     const read = readAddress();
     state = read.state;
-    show(read.problems);
+    show(state, read.problems);
   }
 
   async function copyLink() {

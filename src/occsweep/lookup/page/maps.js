@@ -12,7 +12,8 @@ const ARROW_KEYS = {
 
 function addMap(key, change) {
   let state, axes;
-  const changeAt = (left, top) => ({ vgprs: axes.x.value(left), lds: axes.y.value(top) });
+  const changeAt = (left, top) =>
+    axes.contains(left, top) ? { vgprs: axes.x.value(left), lds: axes.y.value(top) } : null;
   const describe = (changed) => {
     const kernel = { ...state, ...changed };
     const { resident } = lookUp(state[key].target, kernel);

@@ -39,10 +39,11 @@ function makeAxis(range, from, to, tickSpacing) {
 function makeAxes(canvas, xRange, yRange, left = MARGIN.left) {
   if (!canvasSizes.has(canvas)) canvasSizes.set(canvas, canvas.getBoundingClientRect());
   const { width, height } = canvasSizes.get(canvas);
-  return {
-    x: makeAxis(xRange, left, width - MARGIN.right, TICK_SPACING.x),
-    y: makeAxis(yRange, height - MARGIN.bottom, MARGIN.top, TICK_SPACING.y),
-  };
+  const x = makeAxis(xRange, left, width - MARGIN.right, TICK_SPACING.x);
+  const y = makeAxis(yRange, height - MARGIN.bottom, MARGIN.top, TICK_SPACING.y);
+  const contains = (across, down) =>
+    across >= x.from && across <= x.to + 1 && down <= y.from && down >= y.to - 1;
+  return { x, y, contains };
 }
 
 function tickText(input, value) {
@@ -66,7 +67,8 @@ function line(className, x1, y1, x2, y2) {
 
 /**
  * A plot whose caption tells of the point under the pointer, and where a click moves the kernel.
- * `changeAt` turns a position into a change, and `describe` a change into words.
+ * `changeAt` turns a position into a change, or null outside the axes. `describe` puts a change
+ * into words.
  */
 function addPlot(parent, changeAt, describe, change) {
   const parts = addTemplate(parent, "plot-template");
@@ -76,9 +78,16 @@ function addPlot(parent, changeAt, describe, change) {
     return changeAt(event.clientX - left, event.clientY - top);
   };
   const tell = (changed) => (readout.textContent = describe(changed));
-  canvas.addEventListener("pointermove", (event) => tell(under(event)));
+  canvas.addEventListener("pointermove", (event) => {
+    const changed = under(event);
+    canvas.style.cursor = changed ? "" : "default";
+    tell(changed ?? {});
+  });
   canvas.addEventListener("pointerleave", () => tell({}));
-  canvas.addEventListener("click", (event) => change(under(event)));
+  canvas.addEventListener("click", (event) => {
+    const changed = under(event);
+    if (changed) change(changed);
+  });
 
   // One svg element stays, so that a press and its release meet the same target.
   const picture = canvas.appendChild(svg("svg", { "aria-hidden": true }));

@@ -18,7 +18,7 @@ function addResult(key, change) {
     showFigures(parts, state[key], answer);
     showSlots(parts, target, answer);
     if (answer.workgroups) showLimits(parts, target, state, answer);
-    else showBlocked(parts, target, answer);
+    else showBlocked(parts, target, state, answer);
     showAdvice(parts, target, state, answer, follow);
   };
 }
@@ -28,9 +28,9 @@ function slotsUsed(target, answer) {
   return { used, all, percent: `${Math.round((100 * used) / all)}%` };
 }
 
-function showFigures(parts, { spelling, target }, answer) {
+function showFigures(parts, { spelling, mode, target }, answer) {
   const { used, all, percent } = slotsUsed(target, answer);
-  const about = [target.name, `waves of ${target.waveSize} threads`];
+  const about = [target.name, mode];
   parts.name.textContent = spelling;
   parts.about.textContent = about.filter((text) => text !== spelling).join(" · ");
   parts.resident.textContent = answer.resident;
@@ -38,7 +38,7 @@ function showFigures(parts, { spelling, target }, answer) {
   parts.compiler.textContent = answer.compiler;
   parts.release.textContent = `in LLVM ${target.llvm}`;
   parts.percent.textContent = percent;
-  parts.slots.textContent = `${used} of ${all}`;
+  parts.slots.textContent = `${used} of ${all} per ${target.unit}`;
 }
 
 /** A row of slots for each SIMD. Workgroups take turns at two shades. */
@@ -97,22 +97,41 @@ function showLimits(parts, target, kernel, answer) {
   parts.blocked.textContent = "";
 }
 
-function showBlocked(parts, target, answer) {
-  const reasons = whyBlocked(target, answer).join("; ");
+function showBlocked(parts, target, kernel, answer) {
+  const reasons = new Set(blockers(answer).map((name) => shortfall(name, target, kernel, answer)));
   parts.limiter.textContent = "Cannot launch";
-  parts.blocked.textContent = `${reasons.startsWith(target.name) ? reasons : capitalised(reasons)}.`;
+  parts.blocked.textContent = [...reasons].join(" ");
   parts.limits.replaceChildren();
   parts.gap.textContent = "";
 }
 
-function capitalised(text) {
-  return text[0].toUpperCase() + text.slice(1);
+/** A sentence with what the kernel needs of one thing, and what the GPU has. */
+function shortfall(name, target, kernel, answer) {
+  const { limits, unit } = target;
+  if (name === "no_room") {
+    const inWaves = (resource) => lookUpAlone(target, resource, { ...kernel, wg_size: 1 });
+    const room = Math.min(inWaves("vgprs").workgroups, inWaves("sgprs").workgroups);
+    const needed = counted(answer.wavesEach, "wave");
+    return `A workgroup needs ${needed}, and with these registers a ${unit} holds ${room}.`;
+  }
+  const needs = (input) => `${grouped(kernel[input])} ${INPUTS[input].unit}`;
+  const most = grouped(limits[name]);
+  if (name === "wg_size") return `It needs ${needs(name)}, and a workgroup can have ${most}.`;
+  if (name === "lds") {
+    return `It needs ${needs(name)} of LDS, and a ${unit} gives a workgroup at most ${most}.`;
+  }
+  if (name !== "sgprs" && kernel.agprs && target.agprs !== "none") {
+    const inAll = target.agprs === "unified" ? `, and ${grouped(limits.vgprs)} in all` : "";
+    const has = `${Math.min(limits.agprs, limits.vgprs)} of each${inAll}`;
+    return `It needs ${needs("vgprs")} and ${needs("agprs")}, and a wave can have ${has}.`;
+  }
+  return `It needs ${needs(name)}, and a wave can have ${limits[name] ? most : "none"}.`;
 }
 
 function showAdvice(parts, target, kernel, answer, follow) {
   const buttons = waysToGain(target, kernel).map((way) => {
     const waves = counted(lookUp(target, { ...kernel, ...way }).resident, "wave");
-    const words = [html("span", {}, inWords(way, kernel)), " ", html("b", {}, `→ ${waves}`)];
+    const words = [html("span", {}, inWords(way)), " ", html("b", {}, `→ ${waves}`)];
     const button = html("button", { type: "button" }, ...words);
     button.addEventListener("click", () => follow(way));
     return button;
@@ -122,24 +141,21 @@ function showAdvice(parts, target, kernel, answer, follow) {
   parts.advice.replaceChildren(...(buttons.length ? buttons : [none]));
 }
 
-function inWords(way, kernel) {
+function inWords(way) {
   const phrases = Object.entries(way).map(([input, value]) => {
     if (input === "wg_size") return `workgroups of ${amount(input, value)}`;
     if (value === 0) return `no ${INPUTS[input].label}`;
     return `at most ${amount(input, value)}${input === "lds" ? " of LDS" : ""}`;
   });
-  // A kernel's LDS often grows with its workgroup, which would undo the gain.
-  if (way.wg_size > kernel.wg_size && kernel.lds > 0 && !("lds" in way))
-    phrases.push("the same LDS");
   return `Use ${listed(phrases)}`;
 }
 
-/** One line, for screen readers and for the foot of a narrow screen. */
+/** A line for each GPU, for screen readers and for the foot of a narrow screen. */
 function showSummary(state) {
-  const lines = gpusOf(state).map(({ spelling, target }) => {
+  const lines = gpusOf(state).map(({ label, target }) => {
     const answer = lookUp(target, state);
     const waves = `${counted(answer.resident, "wave")}, ${slotsUsed(target, answer).percent}`;
-    return `${spelling}: ${answer.workgroups ? waves : "cannot launch"}`;
+    return `${label}: ${answer.workgroups ? waves : "cannot launch"}`;
   });
-  byId("summary").textContent = lines.join(" · ");
+  byId("summary").textContent = fieldProblems.size ? "Out of date" : lines.join("\n");
 }

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import occsweep
-from occsweep.readers.tabular.kernels import TableOptions, open_kernels
+from occsweep.sources.tables.reader import TableOptions, open_kernels
 
 GPUS = {2: ("gfx950", "AMD Instinct MI350X", 256), 3: ("gfx950", "AMD Instinct MI350X", 256)}
 # Name, VGPRs and Accum. Only the kernel that never runs shows that the counts are halved.

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import occsweep
 import slow
 from occsweep.cli.short_names import short_names
-from occsweep.readers.tabular import tally
-from occsweep.readers.tabular.distinct import Numbering, SeenKeys
+from occsweep.sources.profiles import tally
+from occsweep.sources.profiles.distinct import Numbering, SeenKeys
 
 
 def text(rows, delimiter=","):

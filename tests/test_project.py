@@ -13,7 +13,7 @@ from support import ROOT
 SOURCE = ROOT / "src" / "occsweep"
 LAYERS = (
     "version errors text extras threads facts kernel rows spaces"
-    " sweeps lookup readers sources reports tuners pictures cli"
+    " sweeps lookup sources reports tuners pictures cli"
 )
 COMMANDS = "sweep targets calc tables inspect annotate diff profile study plot".split()
 

@@ -8,10 +8,10 @@ import pytest
 
 import occsweep
 from occsweep.kernel.columns import OUTPUTS
-from occsweep.reports.builds import read_build
 from occsweep.reports.inspect import advice_for, figures, least_occupancy
-from occsweep.reports.saved import is_table, read_saved
 from occsweep.rows.files import SUFFIXES, write_table
+from occsweep.sources.compiled.table import read_build
+from occsweep.sources.saved import is_table, read_saved
 from support import RECORDED, SAMPLES
 
 # What the first release saved for gfx942.hsaco and gfx942.log.

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 import occsweep
 import slow
 from occsweep.rows.inputs import prepare
+from occsweep.rows.ranges import Doubts, unknown_column
 from occsweep.rows.route import Kernels
-from occsweep.rows.unknown import Doubts, unknown_column
 
 
 @given(

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from occsweep.cli import common
 from occsweep.cli.show import print_tables
 from occsweep.kernel.columns import OUTPUTS, Policy
-from occsweep.readers.tabular.cells import is_text, strings
-from occsweep.readers.tabular.kernels import TableOptions
-from occsweep.readers.tabular.names import normal
-from occsweep.readers.tabular.skews import VgprCounts
-from occsweep.readers.tabular.targets import stated_wave_size
 from occsweep.reports.annotate import Annotated, annotating, check_spares_inputs
 from occsweep.rows.files import write_file
+from occsweep.sources.tables.cells import is_text, strings
+from occsweep.sources.tables.gpus import stated_wave_size
+from occsweep.sources.tables.header import normal
+from occsweep.sources.tables.reader import TableOptions
+from occsweep.sources.tables.skews import VgprCounts
 
 # What the terminal shows: all of a narrow table's columns, but of a wider one only the inputs and
 # those that tell its rows apart.

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from occsweep.cli import common
 from occsweep.cli.show import emit, print_tables
-from occsweep.reports.advice import Advice
-from occsweep.reports.builds import Build, read_build
 from occsweep.reports.figures import beside_unknown
 from occsweep.reports.inspect import advice_for, figures, least_occupancy
+from occsweep.rows.advice import Advice
 from occsweep.rows.files import check_output
+from occsweep.sources.compiled.table import Build, read_build
 from occsweep.text import counted
 
 _BATCH = 2_000

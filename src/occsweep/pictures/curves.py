@@ -13,7 +13,7 @@ from occsweep.kernel.single import occupancy
 from occsweep.kernel.values import named_inputs
 from occsweep.pictures import canvas
 from occsweep.pictures.subjects import Subject, file_subjects, given_subject
-from occsweep.reports.advice import PHRASES, Advice
+from occsweep.rows.advice import PHRASES, Advice
 from occsweep.rows.evaluate import evaluate
 from occsweep.rows.files import PathLike
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from occsweep.facts import Target
 from occsweep.kernel.columns import INPUTS, REQUEST_INPUTS, Policy
 from occsweep.kernel.single import occupancy
-from occsweep.readers.compiled.kernels import Source
-from occsweep.reports.advice import Advice, advise
-from occsweep.reports.builds import read_build
 from occsweep.reports.figures import bounded_results
 from occsweep.reports.inspect import advice_for
 from occsweep.reports.studies.population import population_of
+from occsweep.rows.advice import Advice, advise
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels
+from occsweep.sources.compiled.table import read_build
+from occsweep.sources.opener import Source
 
 _MOST_LISTED = 8
 

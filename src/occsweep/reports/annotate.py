@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from occsweep.facts import TargetLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy
-from occsweep.readers.tabular.kernels import KernelChunk, TableOptions, naming, open_kernels
-from occsweep.readers.tabular.sidecars import sidecar_files
-from occsweep.readers.tabular.skews import VgprCounts
-from occsweep.readers.tabular.sources import TableLike, path_of
 from occsweep.reports.figures import beside_unknown, bounded_results
 from occsweep.rows.files import PathLike, check_output, write_file
 from occsweep.rows.route import plain_output_schema
+from occsweep.sources.tables.formats import TableLike, path_of
+from occsweep.sources.tables.reader import KernelChunk, TableOptions, naming, open_kernels
+from occsweep.sources.tables.sidecars import sidecar_files
+from occsweep.sources.tables.skews import VgprCounts
 
 
 class AnnotateOptions(TypedDict, total=False):

@@ -7,9 +7,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.kernel.columns import ColumnChoice, Policy, choose_columns, listed_columns
+from occsweep.rows.ranges import Doubts, unknown_column
 from occsweep.rows.route import Kernels, resident_occupancy, results
 from occsweep.rows.targets import RowTargets
-from occsweep.rows.unknown import Doubts, unknown_column
 
 _RESIDENT = "resident_occupancy"
 

@@ -12,15 +12,15 @@ from occsweep import facts
 from occsweep.facts import Target
 from occsweep.facts.names import spells_a_processor
 from occsweep.kernel.columns import NONE
-from occsweep.readers.tabular import cells
-from occsweep.readers.tabular.launches import Floats
-from occsweep.readers.tabular.records import Agent
-from occsweep.readers.tabular.skews import Rows
-from occsweep.readers.tabular.tally import Tally
-from occsweep.reports.advice import advise
 from occsweep.reports.figures import bounded_results, in_better_wave_size
+from occsweep.rows.advice import advise
+from occsweep.rows.ranges import DOUBTFUL
 from occsweep.rows.route import Kernels, results
-from occsweep.rows.unknown import DOUBTFUL
+from occsweep.sources.profiles.columns import Floats
+from occsweep.sources.profiles.tally import Tally
+from occsweep.sources.tables import cells
+from occsweep.sources.tables.records import Agent
+from occsweep.sources.tables.skews import Rows
 
 _MOST_WORKGROUPS = 2.0**62
 _units_of_product = cache(facts.compute_units)

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
 from occsweep.kernel.columns import NONE, OUTPUTS, ColumnChoice
 from occsweep.kernel.single import occupancy
-from occsweep.readers.compiled.kernels import SCHEMA, Source
-from occsweep.reports.advice import Advice, Usage, advise, with_padding
-from occsweep.reports.builds import Build, Numbers, as_input, numbers, read_build
 from occsweep.reports.figures import beside_unknown
+from occsweep.rows.advice import Advice, Usage, advise, with_padding
+from occsweep.rows.ranges import unknown_column
 from occsweep.rows.route import plain_output_schema, resident_occupancy, results
-from occsweep.rows.unknown import unknown_column
+from occsweep.sources.compiled.table import Build, Numbers, as_input, numbers, read_build
+from occsweep.sources.opener import SCHEMA, Source
 
 # The outputs that describe a launch. The others are the compiler's.
 _OF_THE_LAUNCH = {

@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 from occsweep.errors import BadValue
 from occsweep.facts import TargetLike
 from occsweep.kernel.values import check_value
-from occsweep.readers.symbols import demangle
-from occsweep.readers.tabular.distinct import Numbering
-from occsweep.readers.tabular.folders import Found, profiles_in
-from occsweep.readers.tabular.kernels import TableOptions, naming
-from occsweep.readers.tabular.launches import COUNTERS
-from occsweep.readers.tabular.names import vocabulary
-from occsweep.readers.tabular.sidecars import sidecar_files
-from occsweep.readers.tabular.skews import VgprCounts
-from occsweep.readers.tabular.sources import TableLike, open_table, path_of
-from occsweep.readers.tabular.tally import SUMS, tally
 from occsweep.reports.filling import Device, launch_figures
 from occsweep.rows.files import PathLike, check_output, write_table
+from occsweep.sources.profiles.columns import COUNTERS
+from occsweep.sources.profiles.distinct import Numbering
+from occsweep.sources.profiles.folders import Found, profiles_in
+from occsweep.sources.profiles.tally import SUMS, tally
+from occsweep.sources.symbols import demangle
+from occsweep.sources.tables.formats import TableLike, open_table, path_of
+from occsweep.sources.tables.header import vocabulary
+from occsweep.sources.tables.reader import TableOptions, naming
+from occsweep.sources.tables.sidecars import sidecar_files
+from occsweep.sources.tables.skews import VgprCounts
 from occsweep.text import printable
 
 SCHEMA = pa.schema(

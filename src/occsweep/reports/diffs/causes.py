@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from occsweep.facts import MAX_WG_SIZE
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
-from occsweep.reports.builds import Build, Numbers, as_input, numbers
 from occsweep.rows.route import Kernels, resident_occupancy
+from occsweep.sources.compiled.table import Build, Numbers, as_input, numbers
 
 _LABELS = {"wg_size": "workgroup size", "vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
 # The usual sizes come first, so that an example names one of them.

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep.facts import TargetLike
-from occsweep.reports.builds import Build, numbers
 from occsweep.reports.diffs.pairing import Kernel, pair
 from occsweep.reports.diffs.sides import BuildLike, Options, matcher, read_side, with_size
 from occsweep.reports.diffs.verdicts import Change, paired, unpaired
 from occsweep.reports.inspect import figures
+from occsweep.sources.compiled.table import Build, numbers
 
 _OF_EACH_SIDE = (
     *("resident_occupancy", "vgprs", "lds", "scratch", "vgpr_spills"),

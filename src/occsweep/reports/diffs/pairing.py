@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from occsweep.readers.triton_config import Config
+from occsweep.sources.triton_config import Config
 
 
 class Kernel(NamedTuple):

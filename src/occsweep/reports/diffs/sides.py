@@ -20,15 +20,15 @@ from occsweep.errors import BadType
 from occsweep.facts import Target, TargetLike
 from occsweep.kernel.columns import NONE
 from occsweep.kernel.values import check_value
-from occsweep.readers.compiled.choice import Choice, features_in, target_in_mode
-from occsweep.readers.compiled.files import STDIN
-from occsweep.readers.compiled.kernels import KERNEL_INPUTS, Source
-from occsweep.readers.tabular.sources import TableLike
-from occsweep.readers.triton_config import config_of
-from occsweep.reports.builds import Build, numbers, read_build
 from occsweep.reports.diffs.pairing import Kernel
-from occsweep.reports.saved import is_table, read_saved, unescaped
 from occsweep.rows.targets import encode, resolve_targets
+from occsweep.sources.compiled.choice import Choice, features_in, target_in_mode
+from occsweep.sources.compiled.table import Build, numbers, read_build
+from occsweep.sources.files import STDIN
+from occsweep.sources.opener import KERNEL_INPUTS, Source
+from occsweep.sources.saved import is_table, read_saved, unescaped
+from occsweep.sources.tables.formats import TableLike
+from occsweep.sources.triton_config import config_of
 
 BuildLike = TableLike | Iterable[Source]
 _FIGURES = (*KERNEL_INPUTS, "scratch", "vgpr_spills", "sgpr_spills")

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.kernel.columns import NONE
-from occsweep.readers.compiled.kernels import KERNEL_INPUTS
-from occsweep.reports.builds import Build, numbers
 from occsweep.reports.diffs.causes import Loss, causes, losses_by_size, resident, rows_of
 from occsweep.reports.diffs.sides import with_size
 from occsweep.reports.inspect import advice_for
+from occsweep.sources.compiled.table import Build, numbers
+from occsweep.sources.opener import KERNEL_INPUTS
 
 _LABELS = {"vgpr_spills": "VGPR spills", "sgpr_spills": "SGPR spills", "scratch": "scratch"}
 # The first part of a rank.

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel.columns import NONE
-from occsweep.readers.tabular.kernels import TableOptions, open_kernels
-from occsweep.readers.tabular.sources import TableLike
-from occsweep.reports.builds import Build, as_input, numbers, read_build
-from occsweep.reports.saved import is_table, read_saved
+from occsweep.rows.ranges import Doubts
 from occsweep.rows.route import Kernels
 from occsweep.rows.targets import RowTargets
-from occsweep.rows.unknown import Doubts
+from occsweep.sources.compiled.table import Build, as_input, numbers, read_build
+from occsweep.sources.saved import is_table, read_saved
+from occsweep.sources.tables.formats import TableLike
+from occsweep.sources.tables.reader import TableOptions, open_kernels
 
 
 class Population(NamedTuple):

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from occsweep import facts
 from occsweep.facts import Target, TargetLike, Targets, derive_targets
-from occsweep.readers.tabular.kernels import TableOptions
-from occsweep.readers.tabular.sources import TableLike
 from occsweep.reports.studies import trials
 from occsweep.reports.studies.population import Population, Reading, read_populations
+from occsweep.sources.tables.formats import TableLike
+from occsweep.sources.tables.reader import TableOptions
 from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.variants import parse_vary
 from occsweep.text import counted

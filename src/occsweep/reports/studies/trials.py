@@ -17,8 +17,8 @@ from occsweep.kernel.columns import INPUTS
 from occsweep.reports.figures import bounded_results
 from occsweep.reports.studies.population import Population
 from occsweep.rows.arrays import to_numpy
+from occsweep.rows.ranges import any_unknown
 from occsweep.rows.route import plain_output_schema, results
-from occsweep.rows.unknown import any_unknown
 from occsweep.spaces.variants import Variation, every_change, fact_fields, variant
 from occsweep.threads import run_all
 

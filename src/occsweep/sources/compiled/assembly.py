@@ -1,0 +1,192 @@
+"""Assembly from the compiler, Triton or Tensile (AMDGPUUsage, "Assembler")."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from occsweep.facts import Target
+from occsweep.kernel import kernel_for
+from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
+from occsweep.sources.compiled.expressions import Symbols
+from occsweep.sources.compiled.record import Descriptor, Found, combine, count, kernel_entries
+
+MARKER = re.compile(
+    rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}"
+    rb"\.(?:amdgcn_target|amdhsa_kernel|amd_kernel_code_t)\s"
+)
+MAX_YAML_DEPTH = 32
+
+_COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
+_ASSIGNMENT = re.compile(
+    r'(?:\.set|\.equ|\.equiv)\s+("[^"]*"|[\w.$]+)\s*,(.*)|([\w.$]+)\s*=(?!=)(.*)'
+)
+_OPENS = re.compile(r"\.(?:if\w*|macro|rept|irpc?)\b")
+_CLOSES = re.compile(r"\.end(?:if|m|macro|r)\b")
+
+Directives = dict[str, tuple[str, int]]  # each one's expression and line
+
+
+@dataclass
+class _Unit:
+    """The code for one target. A text bundle holds several."""
+
+    target: str | None = None
+    symbols: Symbols = field(default_factory=Symbols)
+    kernels: dict[str, Directives] = field(default_factory=dict)
+    documents: list[Any] = field(default_factory=list)
+    from_compiler: bool = False
+    from_triton: bool = False
+
+
+def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Found]:
+    gpu = choice.gpu
+    for unit in _units(lines):
+        entries: dict[str, Mapping[str, Any]] = {}
+        for document in unit.documents:
+            entries |= kernel_entries(document)
+            unit.target = unit.target or document.get("amdhsa.target")
+        if unit.from_compiler and unit.target and not unit.documents:
+            raise ValueError("cut off, or not for amdhsa: .amdgpu_metadata is missing")
+        if missing := entries.keys() - unit.kernels.keys():
+            raise ValueError(f"the metadata names {min(missing)}, which has no .amdhsa_kernel")
+        if not unit.kernels:
+            continue
+        name = unit.target or (gpu and (gpu.base or gpu.name))
+        if not isinstance(name, str):
+            raise ValueError("the assembly has no .amdgcn_target; give `target=`")
+        if unit.target and not choice.takes(name):
+            continue
+        for kernel, directives in unit.kernels.items():
+            entry = entries.get(kernel, {})
+            found = combine(kernel, _descriptor(name, directives, entry, unit.symbols, gpu), entry)
+            # All of Triton's LDS is dynamic.
+            yield replace(found, has_dynamic_lds=True) if unit.from_triton else found
+
+
+def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, its text without comments, and its text as it stands."""
+    in_comment = False
+    for number, raw in lines:
+        text = raw
+        if in_comment:
+            _, end, text = raw.partition("*/")
+            in_comment = not end
+        if "/*" in text:
+            in_comment = any(match[2] == "" for match in _COMMENT.finditer(text))
+        # Most lines are instructions, which need no cleaning.
+        if "=" in text or "/*" in text or text.lstrip().startswith("."):
+            yield number, _COMMENT.sub(lambda match: match[1] or " ", text).strip(), raw
+
+
+def _units(lines: Iterable[str]) -> Iterator[_Unit]:
+    unit, depth = _Unit(), 0
+    numbered = enumerate(lines, 1)
+    statements = _statements(numbered)
+    for number, text, raw in statements:
+        word, rest = (*text.split(None, 1), "", "")[:2]
+        if word == ".amdgcn_target":
+            if unit.target:
+                yield unit
+                unit = _Unit()
+            unit.target = rest.strip('"')
+        elif word == ".amdhsa_kernel":
+            if depth:
+                raise ValueError(
+                    f"line {number}: the kernel lies in a macro or conditional;"
+                    " assemble the file and inspect the code object"
+                )
+            if rest.strip('"') in unit.kernels:
+                raise ValueError(f"line {number}: the kernel {rest} is defined twice")
+            unit.kernels[rest.strip('"')] = _directives(statements, rest)
+        elif word == ".amd_kernel_code_t":
+            raise ValueError(f"line {number}: code object version 2 is not supported, only 3 to 6")
+        elif word == ".amdgpu_metadata":
+            unit.documents.append(_metadata(numbered))
+        elif assignment := _ASSIGNMENT.fullmatch(text):
+            name, value = (part for part in assignment.groups() if part is not None)
+            unit.symbols.define(name, number, None if depth else value)
+        else:
+            depth = max(depth + bool(_OPENS.match(text)) - bool(_CLOSES.match(text)), 0)
+            unit.from_compiler |= "-- Begin function" in raw
+            unit.from_triton |= word == ".asciz" and rest == '"triton"'
+    yield unit
+
+
+def _directives(statements: Iterator[tuple[int, str, str]], kernel: str) -> Directives:
+    directives: Directives = {}
+    for number, text, _ in statements:
+        word, rest = (*text.split(None, 1), "", "")[:2]
+        if word == ".end_amdhsa_kernel":
+            return directives
+        if word and not word.startswith(".amdhsa_"):
+            raise ValueError(
+                f"line {number}: cannot follow {word} inside .amdhsa_kernel;"
+                " assemble the file and inspect the code object"
+            )
+        directives[word.removeprefix(".amdhsa_")] = rest, number
+    raise ValueError(f"cut off inside .amdhsa_kernel {kernel}")
+
+
+def _metadata(lines: Iterator[tuple[int, str]]) -> Any:
+    body = []
+    for _, line in lines:
+        if line.lstrip().startswith(".end_amdgpu_metadata"):
+            break
+        body.append(line.rstrip())
+    else:
+        raise ValueError("cut off inside .amdgpu_metadata")
+    text, depth = "\n".join(body), 0
+    try:
+        # The C loader recurses without a limit, so look at the depth first.
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_YAML_DEPTH:
+                raise ValueError(f".amdgpu_metadata is nested more than {MAX_YAML_DEPTH} deep")
+        return next(filter(None, yaml.load_all(text, yaml.CBaseLoader)), None)
+    except yaml.YAMLError as error:
+        raise ValueError(f".amdgpu_metadata is not YAML: {' '.join(str(error).split())}") from None
+
+
+def _extra_sgprs(target: Target, vcc: int, flat_scratch: int, xnack: int) -> int:
+    """LLVM's getNumExtraSGPRs: each of the three lies above the ones before it."""
+    always_flat = target.agprs == "unified" and target.processor != "gfx90a"
+    if flat_scratch or always_flat:
+        return target.sgpr_extra
+    return 4 if xnack and target.generation in (8, 9) else 2 * bool(vcc)
+
+
+def _descriptor(
+    name: str,
+    directives: Directives,
+    entry: Mapping[str, Any],
+    symbols: Symbols,
+    gpu: Target | None,
+) -> Descriptor:
+    def value(key: str, default: Any = None) -> Any:
+        if key in directives:
+            return count(symbols.evaluate(*directives[key]), f".amdhsa_{key}")
+        if default is None:
+            raise ValueError(f"an .amdhsa_kernel block lacks .amdhsa_{key}")
+        return default
+
+    wave32 = value("wavefront_size32", entry.get(".wavefront_size") != "64")
+    wgp_mode = value("workgroup_processor_mode", entry.get(".workgroup_processor_mode") != "0")
+    target = target_in_mode(name, bool(wave32), bool(wgp_mode), gpu)
+    symbols.functions["extrasgprs"] = lambda *uses: _extra_sgprs(target, *uses)
+    symbols.functions["totalnumvgprs"] = lambda agprs, vgprs: kernel_for(target).total_vgprs(
+        count(vgprs, "a VGPR count"), count(agprs, "an AGPR count")
+    )
+    sgprs = None
+    if target.sgpr_file:
+        has_xnack = target.generation == 9 or target.processor in ("gfx801", "gfx810")
+        xnack = value("reserve_xnack_mask", has_xnack and "xnack-" not in name)
+        uses = value("reserve_vcc", 1), value("reserve_flat_scratch", 1), xnack
+        sgprs = target.sgpr_fixed or value("next_free_sgpr") + _extra_sgprs(target, *uses)
+    lds, scratch = value("group_segment_fixed_size", 0), value("private_segment_fixed_size", 0)
+    offset = value("accum_offset", 0) if target.agprs == "unified" else None
+    build = processor_in(name), features_in(name)
+    return Descriptor(target, *build, value("next_free_vgpr"), offset, sgprs, lds, scratch)

@@ -1,0 +1,100 @@
+"""What the occupancy in a log tells about a kernel whose padding and sizes the log leaves out."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from occsweep import facts
+from occsweep.facts import MAX_WG_SIZE, Target
+from occsweep.kernel import Occupancy, kernel_for
+from occsweep.kernel.single import occupancy
+from occsweep.sources.compiled.record import Found, WrongTarget
+
+
+def explained(found: Found, llvm: int, launch_size: int | None) -> Found:
+    """The kernel as it must have been compiled for its log to print what it did."""
+    chip = facts.target(found.target, llvm=llvm)
+    printed = found.reported_occupancy or 0
+    if chip.largest_size_only:
+        found = replace(found, before_llvm_20=True)
+    if found.padded is None and _is_held_by_its_size(found, chip, launch_size):
+        found = replace(found, padded=False)
+    for release in _releases(chip):
+        compiled = _padded(found, release) if found.padded is None else found
+        figures = _figures(compiled, release).values()
+        if min(figures) <= printed <= max(figures):
+            break
+    else:
+        raise WrongTarget(
+            chip,
+            f"no LLVM release gives {found.kernel or 'a kernel'} an occupancy of {printed}"
+            f" with {found.used_vgprs} VGPRs, {found.used_sgprs} SGPRs and LDS {found.lds}",
+        )
+    ours = _figures(compiled, chip)
+    if printed > max(ours.values()):
+        return replace(compiled, reported_llvm=release.llvm)
+    sizes = [size for size, figure in ours.items() if figure == printed]
+    if sizes and launch_size is None and _result(compiled, chip).occupancy != printed:
+        size = max(
+            reversed(sizes), key=lambda size: _result(compiled, chip, size).resident_occupancy
+        )
+        return replace(compiled, reported_wg_size=size)
+    return compiled
+
+
+@lru_cache(maxsize=16)
+def _releases(chip: Target) -> list[Target]:
+    """The processor in the chosen release, then in each that has it, from the newest down."""
+    found = [chip]
+    for release in facts.RELEASES:
+        try:
+            found.append(facts.target(chip, llvm=release))
+        except ValueError:
+            break
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _by_size(chip: Target, lds: int) -> dict[int, int]:
+    sizes = range(chip.wave_size, MAX_WG_SIZE + 1, chip.wave_size)
+    return {size: occupancy(chip, wg_size=size, lds=lds).occupancy for size in sizes}
+
+
+def _result(found: Found, chip: Target, size: int | None = None) -> Occupancy:
+    return occupancy(
+        chip, wg_size=size, vgprs=found.vgprs, agprs=found.agprs, sgprs=found.sgprs, lds=found.lds
+    )
+
+
+def _by_registers(found: Found, chip: Target) -> int:
+    result = _result(found, chip)
+    return min(result.occupancy_vgprs, result.occupancy_sgprs)
+
+
+def _figures(found: Found, chip: Target) -> dict[int, int]:
+    """What this release prints for each workgroup size."""
+    registers = _by_registers(found, chip)
+    return {size: min(figure, registers) for size, figure in _by_size(chip, found.lds).items()}
+
+
+def _is_held_by_its_size(found: Found, chip: Target, launch_size: int | None) -> bool:
+    """Whether the log is from a release that pads only on request, and needs none to explain it."""
+    if found.before_llvm_20:
+        releases = [each for each in _releases(chip) if each.llvm < 20]
+    else:
+        releases = [chip] if chip.pads_only_on_request else []
+    return any(
+        figure == found.reported_occupancy and size >= (launch_size or 1)
+        for release in releases
+        for size, figure in _figures(found, release).items()
+    )
+
+
+def _padded(found: Found, chip: Target) -> Found:
+    """A figure below what the registers allow is one that the compiler padded them to."""
+    printed = found.reported_occupancy or 0
+    vgprs, _, sgprs, _ = kernel_for(chip).register_limits(min(printed, chip.max_waves))
+    if printed < _by_registers(found, chip):
+        return found.padded_to(chip, vgprs, sgprs)
+    # It may be padded to the level that it has anyway. That can cost a wave, which LLVM 22 and
+    # earlier do not print: on gfx8 and gfx9, the SGPRs for 9 waves allow only 8.
+    return replace(found, padded=False, most_sgprs=max(sgprs, found.sgprs or 0))

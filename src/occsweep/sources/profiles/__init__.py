@@ -1,0 +1,1 @@
+"""Profilers' own formats, and their dispatches grouped by kernel and launch shape."""

@@ -1,0 +1,122 @@
+"""The profiles in a folder, with each dispatch counted once however many files hold it.
+
+rocprofv3 writes PREFIX_results.db and the like for each process, and runs the program again for
+each pass of counters, into pmc_N or pass_N. rocprof-compute keeps its passes in one folder.
+"""
+
+import re
+from collections.abc import Hashable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from occsweep.sources.compiled.walk import Seen, walk
+from occsweep.sources.profiles.columns import LaunchColumns, is_profilers_header
+from occsweep.sources.profiles.tally import Tally, tally
+from occsweep.sources.tables import header as names
+from occsweep.sources.tables.formats import open_table
+from occsweep.sources.tables.reader import TableOptions, naming
+from occsweep.sources.tables.records import OtherContent
+
+_TABLE = re.compile(r"(.+)(\.(?:csv|tsv|parquet|db|json))(?:\.gz)?")
+# The files of one run, best first. The first two hold all that the others do.
+_KINDS = ("results.db", "results.json", "pmc_perf", "kernel_trace", "counter_collection")
+_WHOLE = _KINDS[:2]
+_KIND = re.compile(
+    r"(.*?)(results\.db|results\.json|kernel_trace|(?:spm_)?counter_collection|^pmc_perf)"
+    r"(?:(?:_trace)?\.\w+)?"
+)
+# A file with such a name is a profile, whatever is in it.
+_PROFILE = re.compile(r"(?:kernel_trace|counter_collection|^pmc_perf)\.|\d_results\.(?:db|json)")
+_WORKLOAD = re.compile(r"(?:results_)?pmc_perf(?:_\d+)?\.(?:csv|db)(?:\.gz)?")
+_PASS = re.compile(r"(?:pmc|pass)_(\d+)")
+
+
+class _File(NamedTuple):
+    # In the order of reading.
+    pass_number: int
+    rank: int
+    path: Path
+    kind: str
+    run: Hashable
+    # The folder that holds its pass's folder, if it is in one.
+    passes: Path | None
+
+
+class Found(NamedTuple):
+    path: Path | None  # None for a table in memory
+    # Whether an earlier file had the same dispatches. A repeat is read only for its counters.
+    is_repeat: bool
+    tally: Tally | None
+
+
+def profiles_in(folder: Path, options: TableOptions) -> Iterator[Found]:
+    """Every profile at any depth. Other files are passed over, and a broken profile raises."""
+    read: dict[Hashable, str] = {}  # the kind of each run's first file
+    counted_pass: dict[Path, int] = {}
+    kind_by_earliest: dict[tuple[float, float], str] = {}
+    for file in sorted(_files(folder)):
+        if read.get(file.run) in _WHOLE:
+            yield Found(file.path, True, None)
+            continue
+        first_pass = counted_pass.get(file.passes) if file.passes else None
+        is_repeat = file.run in read or first_pass not in (None, file.pass_number)
+        found = _read(file.path, is_repeat, options)
+        if found is None:
+            continue
+        if found.tally:
+            read.setdefault(file.run, file.kind)
+            if file.passes:
+                counted_pass.setdefault(file.passes, file.pass_number)
+            # `rocpd convert` gives its files a name and folder of their own.
+            earliest = found.tally.earliest
+            if earliest and kind_by_earliest.setdefault(earliest, file.kind) != file.kind:
+                found = found._replace(is_repeat=True)
+        yield found
+
+
+def _read(path: Path, is_repeat: bool, options: TableOptions) -> Found | None:
+    is_named = _PROFILE.search(path.name.lower())
+    with naming(path):
+        try:
+            with open_table(path, names.vocabulary(options.column)) as source:
+                header = source.schema.names
+                if not is_profilers_header(header) and not (is_named and header[-1] != "unknown"):
+                    return None
+                if is_repeat and not LaunchColumns(header, options.column).may_measure:
+                    return Found(path, True, None)
+                return Found(path, is_repeat, tally(path, source, options))
+        except OtherContent:
+            if is_named:
+                raise
+            return None
+
+
+def _files(folder: Path) -> Iterator[_File]:
+    def fail(error: Exception) -> None:
+        is_dead_link = isinstance(error, FileNotFoundError)
+        if not is_dead_link or _TABLE.fullmatch(Path(getattr(error, "filename", "")).name):
+            raise error
+
+    @cache
+    def is_workload(each: Path) -> bool:
+        return any(_WORKLOAD.fullmatch(file.name) for file in each.iterdir())
+
+    seen = Seen()
+    for path in map(Path, walk(str(folder), fail)):
+        table, inside = _TABLE.fullmatch(path.name.lower()), path.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in inside.parts)
+        if not table or is_hidden or not seen.is_new(str(path)):
+            continue
+        known = _KIND.fullmatch(table[1] + table[2])
+        prefix, kind = (known or table).groups()
+        above = [folder / each for each in inside.parents]
+        if workload := next(filter(is_workload, above), None):
+            rank = 0 if kind == "pmc_perf" else len(inside.parts)  # that file joins all the rest
+            yield _File(0, rank, path, "pmc_perf", workload, None)
+            continue
+        numbered = ((int(m[1]), each.parent) for each in above if (m := _PASS.fullmatch(each.name)))
+        number, passes = next(numbered, (0, None))
+        rank = _KINDS.index(kind) if kind in _KINDS else len(_KINDS)
+        run = path.parent, bool(known), path.name[: len(prefix)]
+        yield _File(number, rank, path, kind, run, passes)

@@ -1,0 +1,174 @@
+"""CSV and TSV, as people and spreadsheets save them. Every cell is kept as text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from occsweep.sources.tables.header import normal
+from occsweep.sources.tables.records import Chunk, OtherContent, Source
+
+MAX_TITLE_LINES = 100
+MAX_ROW_BYTES = 1 << 20
+_SEPARATORS = ",;\t|"
+# Each block costs some time for each column, so a wide table needs larger blocks.
+_BLOCK_BYTES_PER_COLUMN = 1 << 10
+_MAX_BLOCK_BYTES = 16 << 20
+_BREAK = re.compile(r"[\r\n]+")
+_NUMBER = re.compile(r'[\s"]*[0-9][0-9.,\s]*(?:[km]i?b?)?[\s"]*', re.IGNORECASE)
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    separator: str
+    line: int
+    end: int  # the offset of the line after it
+
+
+def read_delimited(from_start: Callable[[], pa.NativeFile], known: Set[str]) -> Source:
+    header = _find_header(from_start(), known)
+    inputs = [index for index, name in enumerate(header.names) if normal(name) in known]
+
+    def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
+        stream = from_start()
+        stream.read(header.end)
+        for chunk in _chunks(stream, header, indices or range(len(header.names))):
+            if indices is None:
+                _check_quotes(chunk, header.separator, inputs)
+            yield chunk
+
+    return Source(pa.schema([(name, pa.string()) for name in header.names]), read)
+
+
+def _find_header(stream: pa.NativeFile, known: Set[str]) -> _Header:
+    """The early line with the most known names, which passes over titles and blank lines."""
+    text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
+    lines = list(islice(iter(lambda: text.readline(MAX_ROW_BYTES), ""), MAX_TITLE_LINES + 1))
+    if any("\0" in line for line in lines[:2]):
+        raise OtherContent("not Parquet, SQLite, nor text in UTF-8; save it as CSV UTF-8")
+    best: tuple[tuple[int, int], list[str], str, int] | None = None
+    for number, line in enumerate(lines, 1):
+        for separator in _SEPARATORS:
+            try:
+                names = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator), [])
+            except csv.Error:
+                continue
+            hits = len(known & {normal(name) for name in set(names) if not name.isdigit()})
+            filled = sum(map(bool, map(str.strip, names)))
+            # With no known name anywhere, the first line of several cells serves the error.
+            score = hits, filled if hits else min(filled, 2)
+            if filled and (best is None or score > best[0]):
+                best = score, names, separator, number
+    if best is None:
+        raise OtherContent("the file is empty")
+    _, names, separator, number = best
+    if re.search("[\udc80-\udcff]", "".join(names)):
+        raise OtherContent(f"the header on line {number} is not in UTF-8; save it as CSV UTF-8")
+    end = len("".join(lines[:number]).encode(errors="surrogateescape"))
+    return _Header(names, separator, number, end)
+
+
+def _chunks(stream: pa.NativeFile, header: _Header, indices: Sequence[int]) -> Iterator[Chunk]:
+    skipped: list[int] = []
+    ragged: list[Any] = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f' \t"{header.separator}'):
+            ragged.append(row)
+            return "error"
+        skipped.append(row.number - len(skipped))
+        return "skip"
+
+    names, first = [header.names[index] for index in indices], 1
+    try:
+        for batch in _batches(stream, header, indices, on_ragged):
+            parsed = np.arange(first, first + len(batch))
+            first += len(batch)
+            numbers = parsed + np.searchsorted(skipped, parsed, side="right") + header.line
+            table = pa.Table.from_batches([batch]).rename_columns(names)
+            filled = _filled_rows(table)
+            if not filled.all():
+                table, numbers = table.filter(filled), numbers[filled]
+            yield Chunk(table, numbers)
+    except pa.ArrowInvalid as error:
+        if ragged:
+            row = ragged[0]
+            cause = "; is a quote not closed?" if "\n" in row.text.strip() else ""
+            raise ValueError(
+                f"row {row.number + header.line} has {row.actual_columns} cells,"
+                f" but the header has {len(header.names)}{cause}"
+            ) from None
+        if "straddl" in str(error):
+            raise ValueError("a quote is not closed, or a row is over 1 MiB") from None
+        if "Empty CSV file" not in str(error):  # as pyarrow calls a header with no rows
+            advice = "; save the file as CSV UTF-8" if "UTF8" in str(error) else ""
+            raise ValueError(f"{error}{advice}") from None
+
+
+def _batches(
+    stream: pa.NativeFile, header: _Header, indices: Sequence[int], on_ragged: Callable[[Any], str]
+) -> Any:
+    positions = [str(index) for index in range(len(header.names))]
+    block = min(max(len(positions) * _BLOCK_BYTES_PER_COLUMN, MAX_ROW_BYTES), _MAX_BLOCK_BYTES)
+    return pyarrow.csv.open_csv(
+        stream,
+        pyarrow.csv.ReadOptions(column_names=positions, block_size=block, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(positions, pa.string()),
+            include_columns=[positions[index] for index in indices],
+        ),
+    )
+
+
+def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
+    filled = np.zeros(len(table), bool)
+    for column in table.itercolumns():
+        filled |= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+        if filled.all():
+            break
+    return filled
+
+
+def _check_quotes(chunk: Chunk, separator: str, inputs: Sequence[int]) -> None:
+    """Refuse a cell of several lines that are rows: a stray quote runs on to the next quote."""
+    table = chunk.table
+    has_lines = np.zeros(len(table), bool)
+    for column in table.itercolumns():
+        texts = (bytes(part.buffers()[2] or b"") for part in column.chunks)
+        if any(b"\n" in text or b"\r" in text for text in texts):
+            has_lines |= pc.match_substring_regex(column, _BREAK.pattern).to_numpy()
+    if not has_lines.any():
+        return
+    rows = zip(*(column.to_pylist() for column in table.filter(has_lines).columns), strict=True)
+    for number, cells in zip(chunk.numbers[has_lines], rows, strict=True):
+        # Separators in the row's other cells were properly quoted.
+        kept = (cell if _BREAK.search(cell) else cell.replace(separator, "") for cell in cells)
+        lines = [line.split(separator) for line in _BREAK.split(separator.join(kept))]
+        like_rows = [_is_like_a_row(line, len(cells), inputs) for line in lines]
+        if like_rows[0] and any(like_rows[1:]):
+            raise ValueError(
+                f"row {number}: a quote is not closed, and takes the rows below into its cell;"
+                ' remove it, or write it as "" inside a quoted cell'
+            )
+
+
+def _is_like_a_row(cells: Sequence[str], width: int, inputs: Sequence[int]) -> bool:
+    if len(cells) < width:
+        return False
+    # Extra separators, as in a kernel's name, move the later cells by up to that many places.
+    places = (range(index, index + len(cells) - width + 1) for index in inputs)
+    return any(_NUMBER.fullmatch(cells[place]) for each in places for place in each)

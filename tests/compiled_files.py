@@ -8,12 +8,18 @@ import zlib
 import pyarrow as pa
 
 import occsweep
+from occsweep.sources.opener import read_compiled
+from occsweep.sources.options import Options
 from support import SAMPLES, read_csv
 
 EXPECTED = read_csv(SAMPLES / "expected.csv")
 TARGETS = sorted({row["target"] for row in EXPECTED})
 FIELD = SAMPLES / "field"
 BUNDLE = (SAMPLES / "bundle.hipfb").read_bytes()
+
+
+def read_build(source, **options):
+    return read_compiled(source, Options.of(**options))
 
 
 def kernels(*paths, **options):

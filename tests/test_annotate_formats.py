@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 
 import occsweep
-from occsweep.sources.tables.reader import TableOptions, open_kernels
 
 GPUS = {2: ("gfx950", "AMD Instinct MI350X", 256), 3: ("gfx950", "AMD Instinct MI350X", 256)}
 # Name, VGPRs and Accum. Only the kernel that never runs shows that the counts are halved.
@@ -125,8 +124,8 @@ def test_a_row_for_each_dispatch(tmp_path, suffix):
     # 128 VGPRs, and then LDS as it is, in 26 and 25 granules.
     assert columns(table, "resident_occupancy", "unknown") == [[4, 4, 5], [None] * 3]
     assert occsweep.annotate(path, target="gfx942")["resident_occupancy"].to_pylist() == [4, 2, 2]
-    with open_kernels(path, TableOptions()) as reader:
-        assert reader.agents["agent 3"] == GPUS[3]
+    assert set(occsweep.profile(path)["compute_units"].to_pylist()) == {256}
+    assert occsweep.annotate(gzip.compress(content)).equals(table)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], content)
 
 
@@ -170,14 +169,13 @@ def test_a_wrapped_accum_count_is_no_count():
         (database().replace(b"rocpd_info_agent", b"other_info_agent"), "no such table"),
         (database(symbols={1: ("a", 8, 0)}), "names a kernel that is not listed"),
         (database(symbols={1: ("a", "many", 0)}), "bad VGPR_Count"),
-        (gzip.compress(database()), "unpack it first"),
         (dumped(process())[:-40], "cut off"),
         (gzip.compress(dumped(process()))[:-40], "Truncated"),
         (gzip.compress(b"vgprs\n" + b"8\n" * 900_000)[:-40], "Truncated"),
         (dumped(process(), process()), "several processes"),
         (dumped(process() | {"agents": [{"type": 2}]}), "'id' is missing"),
         (dumped(process() | {"agents": 5}), "not as rocprofv3 writes"),
-        (b'[{"vgprs": 8}]', "not rocprofv3's"),
+        (b'{"vgprs": 8}', "not rocprofv3's"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -131,7 +131,7 @@ def test_a_profiled_kernel_is_exact_or_bounded(processor, kernels, is_old, has_a
         ("gfx950", [(64, 0), (512, 0)], {}, ["<=8 vgprs", 1]),
         ("gfx942", [(97, "")], {}, [4]),
         ("gfx1250", [(64, 0)], {}, ["<=16 vgprs"]),
-        ("gfx942", [(64, 0)], {"vgpr_counts": "halved"}, [8]),
+        ("gfx950", [(64, 0), (60, 4)], {"vgpr_counts": "halved"}, [4, 8]),
         ("gfx942", [(64, ""), (64, 0), ("", 8)], {}, ["<=8 vgprs", 8, "<=8 vgprs"]),
         ("gfx1100", [(128, 0), (8, 0), (124, 0)], {}, ["<=10 wave_size", 16, 5]),
         ("gfx1100", [(128, 0)], {"wave_size": 32}, [10]),

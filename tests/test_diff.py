@@ -414,7 +414,7 @@ def test_whatever_is_not_read_exits_with_2(cli, tmp_path):
         (tmp_path / "cut.hsaco", "cut.hsaco"),
         (tmp_path / "none.csv", "build has no kernels"),
         (tmp_path / "none.json", "build has no kernels"),
-        (FIELD / "rocpd.csv", "not one that inspect saved"),
+        (FIELD / "rocpd.csv", "or a table that inspect saved"),
         (SAMPLES / "gfx942.log", "--target"),
         (SAMPLES / "gfx908.hsaco", "share no target"),
     ]:

@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 
 import occsweep
 import slow
-from compiled_files import FIELD, assembly
+from compiled_files import FIELD, assembly, read_build
 from occsweep.reports.inspect import advice_for
 from occsweep.rows.advice import advise
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels
-from occsweep.sources.compiled.table import read_build
 from support import SAMPLES, shapes
 
 WORDS = {

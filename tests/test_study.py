@@ -141,6 +141,5 @@ def test_refusals(cli, tmp_path):
     table = tmp_path / "in.csv"
     table.write_text("target,vgprs\n")
     assert "no kernels to study" in cli("study", table).err
-    assert "--wg-size is for compiled" in cli("study", table, "--wg-size", 64).err
     assert "never overwritten" in cli("study", table, "-o", table).err
     assert "one or two facts in --vary" in cli("study", OBJECT, "-o", tmp_path / "x.png").err

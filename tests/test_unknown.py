@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import occsweep
 import slow
 from occsweep.rows.inputs import prepare
-from occsweep.rows.ranges import Doubts, unknown_column
+from occsweep.rows.ranges import KernelTable, unknown_column
 from occsweep.rows.route import Kernels
 
 
@@ -28,9 +28,9 @@ def test_a_figure_is_exact_only_if_no_choice_lowers_it(name, vgprs, lds, more_ld
     figure = resident(best, lds)
     inputs = {"wg_size": [best], "vgprs": [vgprs], "lds": [lds]}
     kernels = Kernels.on(target, {key: prepare(key, values) for key, values in inputs.items()})
-    worst = {"lds": kernels.with_inputs({"lds": prepare("lds", [lds + more_lds])})}
-    doubts = Doubts(worst, np.array([largest], np.int32))
-    (unknown,) = unknown_column(kernels, np.array([figure]), doubts).to_pylist()
+    most = {"lds": np.array([lds + more_lds]), "wg_size": np.array([largest])}
+    doubts = KernelTable(None, kernels, most).doubts(np.array([figure]))
+    (unknown,) = unknown_column(doubts).to_pylist()
 
     assert (unknown is None) == all(resident(size, lds + more_lds) == figure for size in sizes)
     assert ("lds" in (unknown or "")) == (resident(best, lds + more_lds) < figure)

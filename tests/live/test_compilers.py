@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import occsweep
+from compiled_files import read_build
 from occsweep.reports.inspect import advice_for
-from occsweep.sources.compiled.table import read_build
 from support import SAMPLES, label, shapes
 
 # gfx6 cannot run HSA's flat addressing.

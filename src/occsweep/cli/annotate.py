@@ -2,21 +2,17 @@
 
 import argparse
 import re
-from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from occsweep.cli import common
+from occsweep.cli import common, reading
 from occsweep.cli.show import print_tables
 from occsweep.kernel.columns import OUTPUTS, Policy
-from occsweep.reports.annotate import Annotated, annotating, check_spares_inputs
+from occsweep.reports.annotate import Annotated, annotating
 from occsweep.rows.files import write_file
 from occsweep.sources.tables.cells import is_text, strings
-from occsweep.sources.tables.gpus import stated_wave_size
 from occsweep.sources.tables.header import normal
-from occsweep.sources.tables.reader import TableOptions
-from occsweep.sources.tables.skews import VgprCounts
 
 # What the terminal shows: all of a narrow table's columns, but of a wider one only the inputs and
 # those that tell its rows apart.
@@ -29,49 +25,27 @@ _FIGURES = ("occupancy", "limited_by", "workgroups", "resident_occupancy", "unkn
 
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("table", metavar="TABLE", help="a CSV, TSV or Parquet file, or rocprofv3's .db or JSON")
+    add(
+        "table",
+        metavar="TABLE",
+        help="a CSV, TSV, JSON or Parquet file, rocpd's .db, or - for stdin",
+    )
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
-    add_table_options(parser)
+    add("--target", metavar="T", help=reading.TABLE_TARGET_HELP)
+    add("--wg-size", type=int, metavar="N", help="the workgroup size of the rows that have none")
+    reading.add_dynamic_lds(parser)
+    reading.add_table_options(parser)
     add("--prefix", default="", metavar="TEXT", help="put this before each new column's name")
     common.add_columns(parser)
     common.add_policy(parser)
+    common.add_release(parser)
     common.add_what_if(parser)
 
 
-def add_table_options(parser: common.Parser) -> None:
-    """The flags that describe a table."""
-    add = parser.add_argument
-    add("--target", metavar="T", help="default: a target column, or the profiler's file beside it")
-    common.add_column_map(parser)
-    add(
-        "--dynamic-lds",
-        type=common.size,
-        metavar="BYTES",
-        help="LDS to add to each row; 0 says that a profile's static LDS is all there is",
-    )
-    add("--wave-size", type=int, choices=(32, 64), help="for RDNA rows that do not record theirs")
-    add(
-        "--vgpr-counts",
-        choices=get_args(VgprCounts),
-        help="how the profiler counted VGPRs (default: as the table's evidence shows)",
-    )
-    common.add_release(parser)
-
-
 def run(args: argparse.Namespace) -> None:
-    if args.out:
-        check_spares_inputs(args.out, args.table)
-    options = TableOptions(
-        target=common.one_target(args),
-        column=dict(args.column),
-        dynamic_lds=args.dynamic_lds,
-        wave_size=args.wave_size or stated_wave_size(args.target),
-        vgpr_counts=args.vgpr_counts,
-        llvm=args.llvm,
-        what_ifs=common.what_ifs(args),
-    )
     policy: Policy = args.policy or "llvm"
-    with annotating(args.table, options, args.columns, args.prefix, policy, common.note) as result:
+    options = reading.options(args)
+    with annotating(args.table, options, args.columns, args.prefix, policy, args.out) as result:
         if args.out:
             write_file(args.out, result.schema, result.tables)
         else:

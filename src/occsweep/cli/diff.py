@@ -7,10 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from occsweep.cli import common, markdown
+from occsweep.cli import common, markdown, reading
 from occsweep.cli.show import print_tables
 from occsweep.reports.diffs.diff import Comparison, compare
-from occsweep.reports.diffs.sides import Options
 from occsweep.rows.files import check_output, write_table
 from occsweep.text import counted
 
@@ -57,12 +56,11 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         check_output(args.out, ["/dev/stdin" if p == "-" else p for p in (args.old, args.new)])
     problems: list[Exception] = []
-    target = args.target if ":" in (args.target or "") else common.one_target(args)
-    options = Options(target, args.wg_size, args.dynamic_lds, args.llvm, problems.append)
+    options = reading.options(args, problems.append)
     try:
         found = compare(args.old, args.new, args.ignore, options)
         if args.out:
-            check_output(args.out, found.files)
+            check_output(args.out, options.inputs)
             write_table(args.out, found.table)
         failures = _failures(found.table, fatal)
         if args.markdown:

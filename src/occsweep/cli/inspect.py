@@ -5,25 +5,32 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from occsweep.cli import common
+from occsweep.cli import common, reading
 from occsweep.cli.show import emit, print_tables
-from occsweep.reports.figures import beside_unknown
-from occsweep.reports.inspect import advice_for, figures, least_occupancy
+from occsweep.reports.inspect import advice_for, figures
 from occsweep.rows.advice import Advice
+from occsweep.rows.arrays import from_numpy, from_values, to_counts
 from occsweep.rows.files import check_output
-from occsweep.sources.compiled.table import Build, read_build
+from occsweep.rows.ranges import KernelTable, output_columns, resident
+from occsweep.sources.opener import read_compiled
 from occsweep.text import counted
 
 _BATCH = 2_000
-_SETTLED_BY = {"wg_size": "--wg-size", "sgprs": "the code object", "lds": "--dynamic-lds"}
+_SETTLED_BY = {"wg_size": "--wg-size", "gprs": "the code object", "lds": "--dynamic-lds"}
+_NUMBERS = ("resident", "occupancy", "vgprs", "agprs", "sgprs", "lds", "scratch", "spills")
 
 
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="files and folders; - or nothing for stdin")
+    add(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="files, archives and folders; - or nothing for stdin",
+    )
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="the GPU: for logs, generic code and bundles of several")
     common.add_launch(parser)
@@ -43,22 +50,16 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("give a PATH, or pipe a build log to stdin")
     if args.out:
         check_output(args.out, args.paths)
-    target, columns = common.one_target(args), beside_unknown(args.columns)
+    columns = output_columns(args.columns)
     problems: list[Exception] = []
-    build = read_build(
-        args.paths or ["-"],
-        target=args.target if ":" in (args.target or "") else target,  # to keep its features
-        wg_size=args.wg_size,
-        dynamic_lds=args.dynamic_lds,
-        llvm=args.llvm,
-        on_error=problems.append,
-    )
+    options = reading.options(args, problems.append)
+    build = read_compiled(args.paths or ["-"], options)
     if args.out:
-        check_output(args.out, build.files)
-    if len(build.table) and (args.out or args.columns):
-        table = figures(build, columns)
+        check_output(args.out, options.inputs)
+    if len(build) and (args.out or args.columns):
+        table = figures(build, columns).drop_columns([] if args.out else ["recorded"])
         emit(args.out, table.schema, [table])
-    elif len(build.table):
+    elif len(build):
         _print_worst_first(build)
     failures = list(_shortfalls(build, args.min_occupancy)) if args.min_occupancy else []
     for problem in [*problems, *failures]:
@@ -66,18 +67,18 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems or failures else 0
 
 
-def _shortfalls(build: Build, least: int) -> Iterator[str]:
+def _shortfalls(build: KernelTable, least: int) -> Iterator[str]:
     """An upper bound proves nothing, so a kernel passes only if its worst launch does."""
     table = figures(build, ["resident_occupancy"])
-    below = table["resident_occupancy"].to_numpy() < least
-    unproven = ~below & (least_occupancy(build) < least)
+    below = resident(build.kernels) < least
+    unproven = ~below & build.may_be_below(least)
     kernels = counted(len(table), "kernel")
-    if len(low := table.filter(below)):
+    if len(low := table.take(from_numpy(np.flatnonzero(below)))):
         yield (
             f"resident occupancy is below {least} for {len(low):,} of {kernels},"
             f" among them {low['name'][0].as_py() or 'one with no name'}"
         )
-    if len(low := table.filter(unproven)):
+    if len(low := table.take(from_numpy(np.flatnonzero(unproven)))):
         doubts = "+".join(low["unknown"].unique().to_pylist())
         yield (
             f"resident occupancy may be below {least} for {len(low):,} of {kernels},"
@@ -86,29 +87,26 @@ def _shortfalls(build: Build, least: int) -> Iterator[str]:
         )
 
 
-def _print_worst_first(build: Build) -> None:
+def _print_worst_first(build: KernelTable) -> None:
     table, advice = figures(build, ["resident_occupancy", "occupancy"]), advice_for(build)
-    order = pc.sort_indices(
-        table, [("resident_occupancy", "ascending"), ("occupancy", "ascending")]
-    )
+    compilers, printed = to_counts(table["occupancy"]), build.counts("reported_occupancy")
+    order = from_numpy(np.lexsort([compilers, to_counts(table["resident_occupancy"])]))
     is_shown = {
         "unknown": table["unknown"].null_count < len(table),
-        "printed": pc.any(pc.not_equal(table["reported_occupancy"], table["occupancy"])).as_py(),
-        "padded from": pc.any(table["padded"]).as_py(),
+        "printed": np.any((printed >= 0) & (printed != compilers)),
+        "padded from": np.any(build.counts("padded") > 0),
         "file": len(table["file"].unique()) > 1,
     }
     hidden = [name for name, shown in is_shown.items() if not shown]
 
-    # Taking rows from a column in chunks copies all of it, so the long ones are read cell by cell.
-    files, names = table["file"], table["name"]
-    short = table.drop_columns(["file", "kernel", "name"]).combine_chunks()
-
     def readable(rows: pa.Array) -> pa.Table:
-        lines = [
-            _readable(row, advice[at]) | {"file": files[at].as_py(), "kernel": names[at].as_py()}
-            for row, at in zip(short.take(rows).to_pylist(), rows.to_pylist(), strict=True)
-        ]
-        return pa.Table.from_pylist(lines).drop_columns(hidden)
+        pairs = zip(table.take(rows).to_pylist(), rows.to_pylist(), strict=True)
+        lines = [_readable(row, advice[at]) for row, at in pairs]
+        kinds = {
+            k: pa.int32() if k in _NUMBERS else pa.string() for k in lines[0] if k not in hidden
+        }
+        columns = [from_values([line[k] for line in lines], kind) for k, kind in kinds.items()]
+        return pa.Table.from_arrays(columns, list(kinds))
 
     batches = (order.slice(start, _BATCH) for start in range(0, len(order), _BATCH))
     print_tables(readable(order.slice(0, 1)).schema, map(readable, batches), bounds=["resident"])
@@ -138,4 +136,6 @@ def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
         "padded from": used if row["padded"] else None,
         "limited by": advice.limited_by,
         "to gain a wave": advice.text,
+        "file": row["file"],
+        "kernel": row["name"],
     }

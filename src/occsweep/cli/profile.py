@@ -4,11 +4,10 @@ import argparse
 
 import pyarrow as pa
 
-from occsweep.cli import common
-from occsweep.cli.annotate import add_table_options
+from occsweep.cli import common, reading
 from occsweep.cli.short_names import short_names
 from occsweep.cli.show import print_tables
-from occsweep.reports.profile import profile
+from occsweep.reports.profile import ranked
 
 _MOST_CHARACTERS = 60
 _SHOWN = (
@@ -29,23 +28,15 @@ def add_arguments(parser: common.Parser) -> None:
         metavar="N",
         help="the chip's CUs, where neither the profile nor a product's name gives them",
     )
-    add_table_options(parser)
+    add("--target", metavar="T", help=reading.TABLE_TARGET_HELP)
+    reading.add_dynamic_lds(parser)
+    reading.add_table_options(parser)
+    common.add_release(parser)
+    common.add_what_if(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    table = profile(
-        args.table,
-        top=args.top,
-        compute_units=args.compute_units,
-        out=args.out,
-        target=args.target,
-        column=dict(args.column),
-        dynamic_lds=args.dynamic_lds,
-        wave_size=args.wave_size,
-        vgpr_counts=args.vgpr_counts,
-        llvm=args.llvm,
-        note=common.note,
-    )
+    table = ranked(args.table, reading.options(args), args.top, args.out)
     if not args.out:
         shown = _for_people(table)
         print_tables(shown.schema, [shown])

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from occsweep.cli import common
+from occsweep.cli import common, reading
 from occsweep.cli.show import emit, print_tables
 from occsweep.pictures import canvas
 from occsweep.pictures.findings import plot_study
@@ -25,7 +25,7 @@ def add_arguments(parser: common.Parser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="what inspect or annotate reads; a .toml file among them is the study's definition",
+        help="what inspect, annotate or profile reads, and any .toml definition of the study",
     )
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP + "; or a .png or .svg picture")
     add("--target", action="append", metavar="T", help="the GPUs to try (default: their own)")
@@ -34,7 +34,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("--padded", action="store_true", help="keep the compiler's padding of the registers")
     add("--per-kernel", action="store_true", help="give a row for each kernel and variant")
     common.add_launch(parser)
-    common.add_column_map(parser)
+    reading.add_table_options(parser)
     add("--threads", type=int, metavar="N", help="threads to use (default: one per core)")
     common.add_release(parser)
     common.add_what_if(parser)
@@ -43,7 +43,7 @@ def add_arguments(parser: common.Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     is_picture = Path(args.out or "").suffix.lower() in canvas.SUFFIXES
     if args.out and not is_picture:
-        check_output(args.out, args.paths)
+        check_output(args.out, ["/dev/stdin" if path == "-" else path for path in args.paths])
     findings = study(
         [path for path in args.paths if not path.endswith(".toml")],
         **_definition(args),
@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
         per_kernel=args.per_kernel,
         wg_size=args.wg_size,
         dynamic_lds=args.dynamic_lds,
+        wave_size=args.wave_size,
+        vgpr_counts=args.vgpr_counts,
         column=dict(args.column),
         note=common.note,
     )

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from occsweep.facts import Target
 from occsweep.kernel.columns import INPUTS, REQUEST_INPUTS, Policy
 from occsweep.kernel.single import occupancy
-from occsweep.reports.figures import bounded_results
 from occsweep.reports.inspect import advice_for
-from occsweep.reports.studies.population import population_of
+from occsweep.reports.studies.population import portable
 from occsweep.rows.advice import Advice, advise
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels
-from occsweep.sources.compiled.table import read_build
-from occsweep.sources.opener import Source
+from occsweep.sources.files import Source
+from occsweep.sources.opener import read_compiled
+from occsweep.sources.options import Options
 
 _MOST_LISTED = 8
 
@@ -45,19 +45,18 @@ def file_subjects(
     llvm: int | None,
 ) -> list[Subject]:
     """One kernel, on each target that the file has it for. `overrides` replace its own values."""
-    build = read_build(file, target=target, wg_size=overrides.get("wg_size"), llvm=llvm)
-    used, allocated = (population_of(build, padded) for padded in (False, True))
+    build = read_compiled(file, Options.of(target, wg_size=overrides.get("wg_size"), llvm=llvm))
+    used, allocated = (portable(build, padded) for padded in (False, True))
     with_used, with_allocated = (
-        bounded_results(each.kernels, each.doubts, ["resident_occupancy"]).to_pylist()
-        for each in (used, allocated)
+        each.figures(["resident_occupancy"]).to_pylist() for each in (used, allocated)
     )
     advice, found = advice_for(build), []
-    for row in _rows_named(used.labels.select(["kernel", "name"]).to_pylist(), pattern):
+    for row in _rows_named(used.columns.select(["kernel", "name"]).to_pylist(), pattern):
         # Padding that only follows another limit would hide what lowering that limit gains.
         follows = with_used[row]["resident_occupancy"] == with_allocated[row]["resident_occupancy"]
-        own = (used if follows else allocated).labels.slice(row, 1).to_pylist()[0]
+        own = (used if follows else allocated).columns.slice(row, 1).to_pylist()[0]
         inputs = {key: value for key, value in own.items() if key in INPUTS and value}
-        chip = build.launched.targets.at(row)
+        chip = build.kernels.targets.at(row)
         subject = Subject(chip, inputs, advice[row], unknown=with_allocated[row]["unknown"])
         if overrides.keys() - {"wg_size"}:
             subject = given_subject(chip, inputs | dict(overrides), policy)._replace(

@@ -8,13 +8,12 @@ import pyarrow as pa
 
 from occsweep.facts import TargetLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy
-from occsweep.reports.figures import beside_unknown, bounded_results
 from occsweep.rows.files import PathLike, check_output, write_file
+from occsweep.rows.ranges import KernelTable, output_columns
 from occsweep.rows.route import plain_output_schema
-from occsweep.sources.tables.formats import TableLike, path_of
-from occsweep.sources.tables.reader import KernelChunk, TableOptions, naming, open_kernels
-from occsweep.sources.tables.sidecars import sidecar_files
-from occsweep.sources.tables.skews import VgprCounts
+from occsweep.sources.files import Source, errors_with_path, shown
+from occsweep.sources.opener import open_stream
+from occsweep.sources.options import Options, VgprCounts
 
 
 class AnnotateOptions(TypedDict, total=False):
@@ -23,6 +22,7 @@ class AnnotateOptions(TypedDict, total=False):
     target: TargetLike | None
     column: Mapping[str, str] | None
     columns: ColumnChoice
+    wg_size: int | None
     dynamic_lds: int | None
     wave_size: int | None
     vgpr_counts: VgprCounts | None
@@ -34,17 +34,18 @@ class AnnotateOptions(TypedDict, total=False):
 
 @overload
 def annotate(
-    table: TableLike, *, out: None = None, **options: Unpack[AnnotateOptions]
+    table: Source, *, out: None = None, **options: Unpack[AnnotateOptions]
 ) -> pa.Table: ...
 @overload
-def annotate(table: TableLike, *, out: PathLike, **options: Unpack[AnnotateOptions]) -> None: ...
+def annotate(table: Source, *, out: PathLike, **options: Unpack[AnnotateOptions]) -> None: ...
 def annotate(
-    table: TableLike,
+    table: Source,
     *,
     out: PathLike | None = None,
     target: TargetLike | None = None,
     column: Mapping[str, str] | None = None,
     columns: ColumnChoice = None,
+    wg_size: int | None = None,
     dynamic_lds: int | None = None,
     wave_size: int | None = None,
     vgpr_counts: VgprCounts | None = None,
@@ -61,8 +62,8 @@ def annotate(
     Parameters
     ----------
     table
-        A CSV, TSV or Parquet file, rocpd's database or rocprofv3's JSON; its content as bytes; or
-        an Arrow, pandas or Polars table. Text may be gzipped.
+        A CSV, TSV, JSON or Parquet file, or rocpd's database; "-" for stdin; its content as bytes;
+        or an Arrow, pandas or Polars table. A file may be compressed.
     out
         A .parquet, .csv, .tsv or .json file to stream the result to, in place of returning it.
     target
@@ -71,6 +72,8 @@ def annotate(
         The column that holds an input, where its name is not known: {"vgprs": "Regs"}.
     columns, policy, llvm
         As in `evaluate`. `unknown` is added to any choice of columns.
+    wg_size
+        The workgroup size of the rows that have none.
     dynamic_lds
         LDS bytes to add to each row. 0 says that a profile's static LDS is all there is.
     wave_size
@@ -91,19 +94,21 @@ def annotate(
     >>> occsweep.annotate(kernels)["unknown"].to_pylist()
     ['wg_size+lds', 'wg_size']
     """
-    if out is not None:
-        check_spares_inputs(out, table)
-    options = TableOptions.of(target, column, dynamic_lds, wave_size, vgpr_counts, llvm)
-    with annotating(table, options, columns, prefix, policy, note) as result:
+    options = Options.of(
+        target,
+        column=column,
+        wg_size=wg_size,
+        dynamic_lds=dynamic_lds,
+        wave_size=wave_size,
+        vgpr_counts=vgpr_counts,
+        llvm=llvm,
+        note=note,
+    )
+    with annotating(table, options, columns, prefix, policy, out) as result:
         if out is None:
             return pa.concat_tables([result.schema.empty_table(), *result.tables])
         write_file(out, result.schema, result.tables)
     return None
-
-
-def check_spares_inputs(out: PathLike, table: TableLike) -> None:
-    path = path_of(table)
-    check_output(out, [path, *sidecar_files(path)] if path else [])
 
 
 class Annotated(NamedTuple):
@@ -116,29 +121,28 @@ class Annotated(NamedTuple):
 
 @contextmanager
 def annotating(
-    table: TableLike,
-    options: TableOptions,
+    source: Source,
+    options: Options,
     columns: ColumnChoice,
     prefix: str,
     policy: Policy,
-    note: Callable[[str], object] | None,
+    out: PathLike | None,
 ) -> Iterator[Annotated]:
-    """The annotated table, in pieces."""
+    """The annotated table, in pieces. `out` is only checked."""
     check_policy(policy)
-    with open_kernels(table, options) as reader:
-        with naming(path_of(table)):
-            chosen = beside_unknown(columns, reader.used)
-            schema = _with_outputs(reader.schema, chosen, prefix)
-        if note:
-            note(reader.description())
-        reader.warn_of_near_misses()
+    with open_stream(source, options) as stream:
+        if out is not None:
+            check_output(out, options.inputs)
+        with errors_with_path(shown(source)):
+            chosen = output_columns(columns, stream.used)
+            schema = _with_outputs(stream.schema, chosen, prefix)
 
-        def annotated(chunk: KernelChunk) -> pa.Table:
-            outputs = bounded_results(chunk.kernels, chunk.doubts, chosen, policy)
-            return pa.Table.from_arrays([*chunk.table.columns, *outputs.columns], schema=schema)
+        def annotated(table: KernelTable) -> pa.Table:
+            outputs = table.figures(chosen, policy)
+            return pa.Table.from_arrays([*table.columns.columns, *outputs.columns], schema=schema)
 
-        used = {index for indices in reader.used.values() for index in indices}
-        yield Annotated(schema, map(annotated, reader.chunks()), len(reader.schema), used)
+        used = {index for indices in stream.used.values() for index in indices}
+        yield Annotated(schema, map(annotated, stream.tables), len(stream.schema), used)
 
 
 def _with_outputs(schema: pa.Schema, columns: tuple[str, ...], prefix: str) -> pa.Schema:

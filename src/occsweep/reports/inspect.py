@@ -1,31 +1,24 @@
 """`inspect`: one row for each kernel in each code object."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
-from occsweep.kernel.columns import NONE, OUTPUTS, ColumnChoice
+from occsweep.facts import Target, TargetLike
+from occsweep.kernel.columns import NONE, ColumnChoice
 from occsweep.kernel.single import occupancy
-from occsweep.reports.figures import beside_unknown
 from occsweep.rows.advice import Advice, Usage, advise, with_padding
-from occsweep.rows.ranges import unknown_column
-from occsweep.rows.route import plain_output_schema, resident_occupancy, results
-from occsweep.sources.compiled.table import Build, Numbers, as_input, numbers, read_build
-from occsweep.sources.opener import SCHEMA, Source
-
-# The outputs that describe a launch. The others are the compiler's.
-_OF_THE_LAUNCH = {
-    *("workgroups", "resident_occupancy", "resident_occupancy_max", "launchable", "blocked_by"),
-    *("best_wg_size", "spare_vgprs", "spare_lds"),
-}
+from occsweep.rows.arrays import Counts
+from occsweep.rows.ranges import KernelTable, output_columns
+from occsweep.rows.route import plain_output_schema
+from occsweep.sources.compiled.table import SCHEMA
+from occsweep.sources.opener import Sources, read_compiled
+from occsweep.sources.options import Options
 
 
 def inspect(
-    *paths: Source | Iterable[Source],
+    *paths: Sources,
     target: TargetLike | None = None,
     wg_size: int | None = None,
     dynamic_lds: int | None = None,
@@ -41,7 +34,8 @@ def inspect(
     Parameters
     ----------
     paths
-        Files, folders to walk, "-" for stdin, or a file's content as bytes.
+        Files, archives, folders to walk, "-" for stdin, a file's content as bytes, or a table that
+        this saved or returned.
     target
         The GPU. It is the target of logs and of generic code, and picks among a file's targets.
         A what-if target also stands in for its base.
@@ -59,73 +53,48 @@ def inspect(
     >>> kernels.select(["kernel", "resident_occupancy"]).to_pylist()[0]
     {'kernel': 'copy', 'resident_occupancy': 8}
     """
-    chosen = beside_unknown(columns)
-    build = read_build(
-        *paths,
-        target=target,
-        wg_size=wg_size,
-        dynamic_lds=dynamic_lds,
-        llvm=llvm,
-        on_error=on_error,
+    chosen = output_columns(columns)
+    options = Options.of(
+        target, wg_size=wg_size, dynamic_lds=dynamic_lds, llvm=llvm, on_error=on_error
     )
-    return figures(build, chosen)
+    return figures(read_compiled(paths, options), chosen)
 
 
 def schema_for(columns: tuple[str, ...]) -> pa.Schema:
     return pa.schema([*SCHEMA, *plain_output_schema(columns), ("unknown", pa.string())])
 
 
-def figures(build: Build, columns: Sequence[str]) -> pa.Table:
+def figures(build: KernelTable, columns: Sequence[str]) -> pa.Table:
     """The table that `inspect` returns."""
-    of_launch = results(build.launched, [name for name in OUTPUTS if name in _OF_THE_LAUNCH])
-    of_compiler = results(build.compiled, [name for name in columns if name not in _OF_THE_LAUNCH])
-    found = {name: build.table[name] for name in SCHEMA.names}
-    found |= {k: (of_launch if k in _OF_THE_LAUNCH else of_compiler)[k] for k in columns}
-    if "best_wg_size" in found:
-        found["best_wg_size"] = pc.if_else(build.forbidden, None, found["best_wg_size"])
-    resident = numbers(of_launch["resident_occupancy"])
-    found["unknown"] = unknown_column(build.launched, resident, build.doubts)
-    return pa.table(found).cast(schema_for(tuple(columns)))
+    found = [*build.columns.select(SCHEMA.names).columns, *build.figures(columns).columns]
+    return pa.Table.from_arrays(found, schema=schema_for(tuple(columns)))
 
 
-def least_occupancy(build: Build) -> Numbers:
-    """The lowest resident occupancy of any launch that the files allow and that works."""
-    worst = build.launched.with_inputs({k: v.inputs[k] for k, v in build.doubts.worst.items()})
-    least = resident_occupancy(worst).copy()
-    if (largest := build.doubts.largest_size) is not None and (largest != NONE).any():
-        rows = np.flatnonzero(largest != NONE)
-        for size in range(32, MAX_WG_SIZE + 1, 32):
-            sizes = as_input(np.minimum(size, largest[rows]))
-            waves = resident_occupancy(worst.take(rows).with_inputs({"wg_size": sizes}))
-            least[rows] = np.where(waves > 0, np.minimum(waves, least[rows]), least[rows])
-    return least
-
-
-def advice_for(build: Build, goals: Numbers | None = None) -> list[Advice]:
+def advice_for(build: KernelTable, goals: Counts | None = None) -> list[Advice]:
     """What limits each kernel, and what would gain it a wave or bring it to its goal."""
-    table, targets = build.table, build.launched.targets
-    capped = np.zeros(len(table), bool)
-    padded = np.flatnonzero(table["padded"].fill_null(False).to_numpy())
-    rows = table.drop_columns(["file", "kernel", "name"]).take(padded).to_pylist()
-    for index, row in zip(padded.tolist(), rows, strict=True):
-        capped[index] = _is_capped(targets.at(index), row)
-    usage = Usage(numbers(table["used_vgprs"]), numbers(table["used_sgprs"]), capped)
-    found = advise(build.launched, usage, goals)
-    for index in np.flatnonzero(build.forbidden).tolist():
-        least, most = (table[key][index].as_py() for key in ("min_wg_size", "max_wg_size"))
+    names = ("min_wg_size", "max_wg_size", "wg_size", "static_lds", "used_vgprs", "used_sgprs")
+    counts = np.stack([build.counts(name) for name in (*names, "vgprs", "agprs", "sgprs")], axis=1)
+    capped = np.zeros(len(build), bool)
+    for row in np.flatnonzero(build.counts("padded") > 0).tolist():
+        capped[row] = _is_capped(build.kernels.targets.at(row), *counts[row].tolist())
+    usage = Usage(build.counts("used_vgprs"), build.counts("used_sgprs"), capped)
+    found = advise(build.kernels, usage, goals)
+    for row in np.flatnonzero(build.forbidden).tolist():
+        least, most = counts[row, :2]
         allowed = f"exactly {most}" if least == most else f"at most {most}"
-        found[index] = Advice("cannot launch", (), f"it was compiled for {allowed} threads")
+        found[row] = Advice("cannot launch", (), f"it was compiled for {allowed} threads")
     return found
 
 
-def _is_capped(target: Target, row: Mapping[str, Any]) -> bool:
+def _is_capped(target: Target, least: int, most: int, launch: int, lds: int, *counts: int) -> bool:
     """Whether a kernel is padded further than the compiler pads for its LDS and sizes."""
-    size = row["max_wg_size"] or row["wg_size"]
-    limit = occupancy(target, wg_min=row["min_wg_size"], wg_size=size, lds=row["static_lds"])
+    used_vgprs, used_sgprs, vgprs, agprs, sgprs = (max(each, 0) for each in counts)
+    smallest, size = (None if n == NONE else n for n in (least, launch if most == NONE else most))
+    limit = occupancy(target, wg_min=smallest, wg_size=size, lds=lds)
     # Where a log leaves the size open, assume the one that explains the most padding.
     waves = limit.occupancy if size else limit.occupancy_min
     if target.pads_only_on_request:
         waves = target.max_waves
-    vgprs, sgprs = with_padding(target, row["used_vgprs"], row["used_sgprs"] or 0, waves)
-    real = occupancy(target, vgprs=row["vgprs"], agprs=row["agprs"]).occupancy_vgprs
-    return real < occupancy(target, vgprs=vgprs).occupancy_vgprs or (row["sgprs"] or 0) > sgprs
+    usual_vgprs, usual_sgprs = with_padding(target, used_vgprs, used_sgprs, waves)
+    real = occupancy(target, vgprs=vgprs, agprs=agprs).occupancy_vgprs
+    return real < occupancy(target, vgprs=usual_vgprs).occupancy_vgprs or sgprs > usual_sgprs

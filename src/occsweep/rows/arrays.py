@@ -8,6 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.kernel.columns import NONE
+
+Counts = NDArray[np.int32]  # with NONE for null
+Flags = NDArray[np.bool_]
+
 
 def pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An empty array from Arrow's pool. malloc would fault its pages in anew for each chunk."""
@@ -26,10 +31,43 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
 
 
 def from_ascii(texts: Sequence[str]) -> pa.Array:
-    """A string array, again without importing pandas."""
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-    buffers = pa.py_buffer(offsets), pa.py_buffer("".join(texts).encode("ascii"))
-    return pa.StringArray.from_buffers(len(texts), *buffers)
+    """A string array of any text, again without importing pandas."""
+    return from_values(texts, pa.string())
+
+
+def _bitmap(flags: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def from_counts(counts: NDArray[Any]) -> pa.Array:
+    values = np.ascontiguousarray(counts, np.int32)
+    buffers = [_bitmap(values != NONE), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.int32(), len(values), buffers)
+
+
+def to_counts(column: pa.ChunkedArray) -> Counts:
+    """A column of integers or of bools."""
+    if not len(column):
+        return np.zeros(0, np.int32)
+    column = column.cast(pa.int32())
+    if column.null_count:
+        column = column.fill_null(from_numpy(np.array([NONE], np.int32))[0])
+    return to_numpy(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+
+
+def from_values(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Python's text, counts or bools, and None, again without importing pandas."""
+    if kind != pa.string():
+        return from_counts(np.array([NONE if v is None else v for v in values], np.int32)).cast(
+            kind
+        )
+    texts = [value.encode(errors="replace") if value else b"" for value in values]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    if offsets[-1] > np.iinfo(np.int32).max:
+        raise ValueError("a column has over 2 GiB of text; read fewer files at once")
+    validity = _bitmap(np.array([value is not None for value in values], bool))
+    buffers = [validity, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(texts))]
+    return pa.Array.from_buffers(kind, len(values), buffers)
 
 
 def as_arrow(column: Any) -> Any:

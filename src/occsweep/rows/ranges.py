@@ -1,57 +1,272 @@
-"""The `unknown` column: where a source leaves an input open, is a figure only an upper bound?"""
+"""The one table of kernels that every source gives, in which each open input is a range.
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+A figure uses the most favourable end of each range. It is exact if no other value in the ranges
+lowers it. Otherwise it is an upper bound, and the `unknown` column names the inputs that can.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.facts import MAX_WG_SIZE
-from occsweep.kernel.columns import NONE, Policy, sets_of
-from occsweep.rows.arrays import from_ascii
-from occsweep.rows.inputs import Input, checked
-from occsweep.rows.route import Kernels, resident_occupancy
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target
+from occsweep.kernel.columns import (
+    INPUTS,
+    NONE,
+    ColumnChoice,
+    Policy,
+    choose_columns,
+    listed_columns,
+    sets_of,
+)
+from occsweep.rows.arrays import Counts, Flags, from_ascii, from_counts, from_numpy, to_counts
+from occsweep.rows.inputs import Input
+from occsweep.rows.route import Kernels, results
+from occsweep.rows.targets import RowTargets, resolve_targets
 
-# What a source can leave open, in the order in which `unknown` names them.
+# What a source can leave open, in the order in which `unknown` names them. A set of these is held
+# as the sum of their bits, in an int8.
 DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
+BITS = {name: 1 << place for place, name in enumerate(DOUBTFUL)}
+Doubts = NDArray[np.int8]
 _LABELS = from_ascii(sets_of(*DOUBTFUL))
-# Every number of waves, in either wave size. The first three are most often the worst, and a row
-# leaves the search as soon as one lowers it.
-_SIZES = tuple(dict.fromkeys([576, 32, MAX_WG_SIZE, *range(MAX_WG_SIZE, 0, -32)]))
+# The figure by which one launch is lower than another.
+_JUDGED_BY = "resident_occupancy"
+# The outputs that describe a launch. The others are the compiler's.
+_OF_THE_LAUNCH = {
+    *("workgroups", "resident_occupancy", "resident_occupancy_max", "resident_waves"),
+    *("chip_workgroups", "launchable", "blocked_by", "best_wg_size", "spare_vgprs", "spare_lds"),
+}
+_OFTEN_WORST = (576, 32)
 
 
-class Doubts(NamedTuple):
-    """What a source leaves open about kernels that hold the most favourable values."""
-
-    # For "vgprs", "sgprs", "lds" or "wave_size": the same rows with that at its least favourable.
-    worst: Mapping[str, Kernels]
-    # For each row, the largest size that it may be launched with, or NONE if its size is settled.
-    largest_size: NDArray[np.int32] | None = None
-
-    @property
-    def any(self) -> bool:
-        return bool(self.worst) or self.largest_size is not None
+def with_counts(kernels: Kernels, **counts: NDArray[Any]) -> Kernels:
+    """The kernels with these inputs, which are valid values or NONE."""
+    inputs = {key: Input(np.asarray(each, np.int32), checked=True) for key, each in counts.items()}
+    return kernels.with_inputs(inputs)
 
 
-def unknown_column(
-    kernels: Kernels, resident: NDArray[Any], doubts: Doubts, policy: Policy = "llvm"
-) -> pa.DictionaryArray:
-    """Null where `resident` is exact; otherwise the inputs that could lower it, joined by `+`."""
-    bits = np.zeros(len(resident), np.int8)
-    for name, worst in doubts.worst.items():
-        bits[resident_occupancy(worst, policy) < resident] |= 1 << DOUBTFUL.index(name)
-    if doubts.largest_size is not None:
-        lower = _any_size_is_lower(kernels, resident, doubts.largest_size, policy)
-        # A size may also lower a figure only together with another doubt.
-        for worst in doubts.worst.values():
-            still_exact = np.where(lower | (bits != 0), NONE, doubts.largest_size)
-            lower |= _any_size_is_lower(worst, resident, still_exact, policy)
-        bits[lower] |= 1 << DOUBTFUL.index("wg_size")
-    validity = pa.py_buffer(np.packbits(bits, bitorder="little"))
-    buffers = [validity, pa.py_buffer(bits)]
+def resident(kernels: Kernels, policy: Policy = "llvm", size: Counts | None = None) -> Counts:
+    """Each row's resident figure, with `size` threads if that is given."""
+    if size is not None:
+        kernels = with_counts(kernels, wg_size=size, wg_min=size)
+    return to_counts(results(kernels, [_JUDGED_BY], policy)[0])
+
+
+def search_sizes(
+    smallest: Counts,
+    largest: Counts,
+    test: Callable[[NDArray[np.intp], Counts], Flags],
+    first: Sequence[int] = _OFTEN_WORST,
+) -> Counts:
+    """For each row, a workgroup size in its range that passes `test`, or NONE.
+
+    `test` takes row numbers and a size for each. Every number of waves is tried, in either wave
+    size, starting with `first`. A row whose `largest` is NONE is left out.
+    """
+    found, rows = np.full(len(largest), NONE, np.int32), np.flatnonzero(largest != NONE)
+    for size in dict.fromkeys([*first, *range(MAX_WG_SIZE, 0, -32)]):
+        if not len(rows):
+            break
+        sizes = np.clip(size, smallest[rows], largest[rows]).astype(np.int32)
+        passed = test(rows, sizes)
+        found[rows[passed]] = sizes[passed]
+        rows = rows[~passed]
+    return found
+
+
+def changed(targets: RowTargets, rows: Flags, change: Callable[[Target], Target]) -> RowTargets:
+    """`targets`, with `change` applied in `rows`."""
+    if not rows.any():
+        return targets
+    codes = np.zeros(len(rows), np.int32) if targets.codes is None else targets.codes
+    options = [(target, is_changed) for is_changed in (False, True) for target in targets.distinct]
+    codes = np.where(rows, codes + len(targets.distinct), codes).astype(np.int32)
+    return resolve_targets(options, codes, lambda pair: change(pair[0]) if pair[1] else pair[0])
+
+
+def _only_used(targets: RowTargets) -> RowTargets:
+    if targets.codes is None or not len(targets.codes):
+        return targets
+    used, codes = np.unique(targets.codes, return_inverse=True)
+    distinct = tuple(targets.distinct[code] for code in used)
+    return RowTargets(distinct, codes.astype(np.int32) if len(used) > 1 else None)
+
+
+@dataclass(frozen=True)
+class KernelTable:
+    columns: pa.Table  # what the source says of each kernel
+    kernels: Kernels  # the launch, with each open count at its least
+    # The other end of the range of "vgprs", "sgprs" or "lds": MAX_VALUE if only the hardware bounds
+    # it, and NONE if the row is settled. For "wg_size", the largest size; "wg_min" has the least.
+    most: Mapping[str, Counts] = field(default_factory=dict)
+    # Each row's target with a set of open modes switched, by the bits of those modes.
+    other_modes: Mapping[int, RowTargets] = field(default_factory=dict)
+    # Only for compiled kernels: the size that the compiler's figures are for.
+    compiled_size: Counts | None = None
+    # Whether the launch has a size that the kernel was not compiled for. Empty for other tables.
+    forbidden: Flags = field(default_factory=lambda: np.zeros(0, bool))
+
+    def __len__(self) -> int:
+        return self.kernels.rows
+
+    def counts(self, column: str) -> Counts:
+        return to_counts(self.columns[column])
+
+    def input(self, key: str) -> Counts:
+        given = self.kernels.inputs.get(key)
+        return np.broadcast_to(np.asarray(given.values if given else NONE, np.int32), len(self))
+
+    def take(self, rows: NDArray[Any]) -> "KernelTable":
+        """Some rows, without the targets and ranges that none of them has."""
+        targets, inputs = self.kernels.take(rows)
+        most = {key: each[rows] for key, each in self.most.items()}
+        indices = from_numpy(np.ascontiguousarray(rows))
+        return KernelTable(
+            self.columns.take(indices) if self.columns.num_columns else self.columns,
+            Kernels(_only_used(targets), inputs),
+            {key: each for key, each in most.items() if (each != NONE).any()},
+            {bits: _only_used(each.take(rows)) for bits, each in self.other_modes.items()},
+            None if self.compiled_size is None else self.compiled_size[rows],
+            self.forbidden[rows] if len(self.forbidden) else self.forbidden,
+        )
+
+    def on(self, place: Callable[[Target], Target]) -> "KernelTable":
+        """The same kernels, with each target replaced."""
+
+        def moved(targets: RowTargets) -> RowTargets:
+            return RowTargets(tuple(map(place, targets.distinct)), targets.codes)
+
+        kernels = self.kernels._replace(targets=moved(self.kernels.targets))
+        modes = {bits: moved(each) for bits, each in self.other_modes.items()}
+        return replace(self, kernels=kernels, other_modes=modes)
+
+    def with_open_mode(
+        self, name: str, rows: Flags, switch: Callable[[Target], Target]
+    ) -> "KernelTable":
+        """The table in which each of `rows` may be for `switch(target)` as well."""
+        if not rows.any():
+            return self
+        known = {0: self.kernels.targets, **self.other_modes}
+        more = {bits | BITS[name]: changed(each, rows, switch) for bits, each in known.items()}
+        return replace(self, other_modes={**self.other_modes, **more})
+
+    def in_best_modes(self, policy: Policy = "llvm") -> "KernelTable":
+        """Each row in the modes that give it the most. Either wave size may be the better one."""
+        if not self.other_modes:
+            return self
+        modes = {0: self.kernels.targets, **self.other_modes}
+        figures = [resident(self.kernels._replace(targets=each), policy) for each in modes.values()]
+        best = np.array(list(modes))[np.argmax(figures, axis=0)]
+        if not best.any():
+            return self
+        distinct: list[Target] = []
+        codes = np.zeros((max(modes) + 1, len(self)), np.int32)
+        for bits, each in modes.items():
+            codes[bits] = len(distinct) + (0 if each.codes is None else each.codes)
+            distinct += each.distinct
+        rows = np.arange(len(self))
+        modes = {bits: RowTargets(tuple(distinct), codes[best ^ bits, rows]) for bits in modes}
+        return replace(self, kernels=self.kernels._replace(targets=modes.pop(0)), other_modes=modes)
+
+    def at_most(self, *keys: str) -> Kernels:
+        """The kernels with these counts at the top of their ranges."""
+        counts = {}
+        for key in keys:
+            limit = self.kernels.targets.each(lambda t, key=key: INPUTS[key].limit(t.hardware))  # type: ignore[misc]
+            counts[key] = np.maximum(self.input(key), np.minimum(self.most[key], limit))
+            if key == "vgprs":  # the limit is on the total
+                counts["agprs"] = np.where(self.most[key] == MAX_VALUE, NONE, self.input("agprs"))
+        return with_counts(self.kernels, **counts)
+
+    def _open_counts(self) -> list[str]:
+        return [key for key in self.most if key != "wg_size"]
+
+    def worst_cases(self) -> Iterator[tuple[int, Kernels]]:
+        """For each open count and set of modes, its bits and the kernels at its other end."""
+        for key in self._open_counts():
+            yield BITS[key], self.at_most(key)
+        for bits, targets in self.other_modes.items():
+            yield bits, self.kernels._replace(targets=targets)
+
+    def _any_size(
+        self, kernels: Kernels, rows: Flags, test: Callable[[Any, Counts], Flags], policy: Policy
+    ) -> Flags:
+        """Which of `rows` have an open size at which `test` passes, given rows and figures."""
+        if "wg_size" not in self.most:
+            return np.zeros(len(self), bool)
+        found = search_sizes(
+            np.maximum(self.input("wg_min"), 1),
+            np.where(rows, self.most["wg_size"], NONE),
+            lambda at, sizes: test(at, resident(kernels.take(at), policy, sizes)),
+        )
+        passed: Flags = found != NONE
+        return passed
+
+    def doubts(self, figure: Counts, policy: Policy = "llvm") -> Doubts:
+        """For each row, the open inputs that could give it less than `figure`."""
+        found = np.zeros(len(self), np.int8)
+        cases = list(self.worst_cases())
+        for bits, worst in cases:
+            # Two modes are named together only if neither lowers the figure alone.
+            found[(resident(worst, policy) < figure) & (found & bits == 0)] |= bits
+        # A size may also lower a figure only together with another count.
+        rows = figure > 0
+        for kernels in [self.kernels, *(k for bits, k in cases if bits not in self.other_modes)]:
+            lower = self._any_size(kernels, rows, lambda at, each: each < figure[at], policy)
+            found[lower] |= BITS["wg_size"]
+            rows &= found == 0
+        # And a count or a size may lower it only in another mode.
+        for targets in self.other_modes.values():
+            if self.most and not found.all():
+                there = KernelTable(self.columns, self.kernels._replace(targets=targets), self.most)
+                found = np.where(found == 0, there.doubts(figure, policy), found)
+        return found
+
+    def may_be_below(self, floor: int) -> Flags:
+        """Whether some launch that the source allows, and that fits, has a lower figure."""
+        worst = self.at_most(*self._open_counts())
+        below = np.maximum(resident(worst), resident(self.kernels) > 0) < floor
+        found: Flags = below | self._any_size(
+            worst, ~below, lambda _, each: (each > 0) & (each < floor), "llvm"
+        )
+        return found
+
+    def figures(self, names: Sequence[str], policy: Policy = "llvm") -> pa.Table:
+        """These output columns, and then `unknown`."""
+        best, size = self.in_best_modes(policy), self.compiled_size
+        of_compiler = [name for name in names if size is not None and name not in _OF_THE_LAUNCH]
+        of_launch = [
+            name for name in dict.fromkeys([*names, _JUDGED_BY]) if name not in of_compiler
+        ]
+        found = dict(zip(of_launch, results(best.kernels, of_launch, policy).columns, strict=True))
+        if of_compiler and size is not None:
+            compiled = results(with_counts(best.kernels, wg_size=size), of_compiler, policy)
+            found |= zip(of_compiler, compiled.columns, strict=True)
+        if "best_wg_size" in found and self.forbidden.any():
+            sizes = to_counts(found["best_wg_size"])
+            found["best_wg_size"] = from_counts(np.where(self.forbidden, NONE, sizes))
+        unknown = unknown_column(best.doubts(to_counts(found[_JUDGED_BY]), policy))
+        return pa.Table.from_arrays(
+            [*(found[name] for name in names), unknown], [*names, "unknown"]
+        )
+
+
+def output_columns(columns: ColumnChoice, inputs: Iterable[str] = ()) -> tuple[str, ...]:
+    """The outputs that `columns` asks for, without `unknown`, which comes with any choice."""
+    names = listed_columns(columns)
+    others = [name for name in names if name != "unknown"]
+    return () if names and not others else choose_columns(others, inputs)
+
+
+def unknown_column(doubts: Doubts) -> pa.DictionaryArray:
+    """Null where a row has no doubt, and otherwise their names joined by `+`."""
+    buffers = [pa.py_buffer(np.packbits(doubts, bitorder="little")), pa.py_buffer(doubts)]
     kind = pa.dictionary(pa.int8(), pa.string())
-    return pa.DictionaryArray.from_buffers(kind, len(bits), buffers, _LABELS)
+    return pa.DictionaryArray.from_buffers(kind, len(doubts), buffers, _LABELS)
 
 
 def any_unknown(columns: Iterable[pa.DictionaryArray]) -> str | None:
@@ -60,20 +275,3 @@ def any_unknown(columns: Iterable[pa.DictionaryArray]) -> str | None:
     for column in columns:
         bits |= int(np.bitwise_or.reduce(column.indices.drop_null().to_numpy()))
     return sets_of(*DOUBTFUL)[bits] if bits else None
-
-
-def _any_size_is_lower(
-    kernels: Kernels, resident: NDArray[Any], largest: NDArray[np.int32], policy: Policy
-) -> NDArray[np.bool_]:
-    lower = np.zeros(len(resident), bool)
-    given = kernels.inputs.get("wg_min", Input(NONE, checked=True))
-    smallest = np.broadcast_to(np.maximum(checked("wg_min", given), 1), len(resident))
-    rows = np.flatnonzero((largest != NONE) & (resident > 0))
-    for size in _SIZES:
-        if not len(rows):
-            break
-        sizes = Input(np.clip(size, smallest[rows], largest[rows]).astype(np.int32), checked=True)
-        launched = kernels.take(rows).with_inputs({"wg_size": sizes, "wg_min": sizes})
-        lower[rows] = resident_occupancy(launched, policy) < resident[rows]
-        rows = rows[~lower[rows]]
-    return lower

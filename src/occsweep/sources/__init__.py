@@ -1,1 +1,1 @@
-"""Users' files: compiler output in `compiled`, and tables in `tabular`."""
+"""Kernels from what users hold. `opener` is the one way in, and `options` the one record."""

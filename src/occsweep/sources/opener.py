@@ -1,159 +1,271 @@
-"""From files, folders and bytes to tables of the kernels in them."""
+"""The one way in: any source, with the caller's options, as tables of kernels.
+
+- `read_compiled` gives one table of all the compiled kernels, for `inspect`, `diff` and `plot`.
+- `read_kernels` takes tables and profiles too, for `study`.
+- `open_stream` gives one source's rows as they come, for `annotate`.
+- `profiles.launches.read_launches` groups a profile by kernel and launch shape.
+
+The readers of tables are imported where they are needed, since they double a command's start-up.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from occsweep.facts import Target
-from occsweep.rows.files import PathLike
-from occsweep.sources import files
-from occsweep.sources.compiled import containers, triton_cache
-from occsweep.sources.compiled.record import Foreign, Found, Report, count
-from occsweep.sources.compiled.walk import Seen, walk
-from occsweep.sources.symbols import demangle
-from occsweep.sources.window import Window
-from occsweep.text import describe, printable
+from occsweep.errors import BadType
+from occsweep.rows.ranges import KernelTable
+from occsweep.sources import archives, files
+from occsweep.sources.compiled import assembly, binaries, logs, metadata, triton_cache
+from occsweep.sources.compiled.choice import Choice, chosen
+from occsweep.sources.compiled.record import Compiled, Foreign, Report, WrongTarget
+from occsweep.sources.compiled.table import KERNEL_INPUTS, SCHEMA, as_launched, compiled_table
+from occsweep.sources.files import STDIN, TABLE_KINDS, File, Source, errors_with_path, opened
+from occsweep.sources.options import Options
+from occsweep.sources.tables.records import Chunk, OtherContent
 
-Source = PathLike | bytes
-Row = dict[str, Any]
-KERNEL_INPUTS = ("wg_size", "wg_min", "vgprs", "agprs", "sgprs", "lds")
-# What users see of each kernel.
-SCHEMA = pa.schema({
-    **dict.fromkeys(("file", "kernel", "target"), pa.string()),
-    **dict.fromkeys(KERNEL_INPUTS, pa.int32()),
-    "wg_size_source": pa.string(),
-    "padded": pa.bool_(),
-    **dict.fromkeys(("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy"), pa.int32()),
-    **dict.fromkeys(("reported_llvm", "used_vgprs", "used_sgprs", "max_wg_size"), pa.int32()),
-    "static_lds": pa.int32(),
-    **dict.fromkeys(("features", "name"), pa.string()),
-})  # fmt: skip
-# And what else the reports need. `Found` describes each.
-FULL_SCHEMA = pa.schema([
-    *SCHEMA,
-    *((name, pa.int32()) for name in ("min_wg_size", "reported_wg_size", "most_sgprs")),
-    *((name, pa.bool_()) for name in ("has_dynamic_lds", "before_llvm_20")),
-])  # fmt: skip
-AS_FOUND = [name for name in FULL_SCHEMA.names if name in Found.__slots__]
+Sources = Source | Iterable["Sources"]
 # A file with one of these in its name is GPU code, so it is an error if none is found.
-_GPU_SUFFIXES = {".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2"}
-_COMPRESSED_SUFFIXES = {".gz", ".zst", ".xz", ".bz2"}
+_GPU_SUFFIXES = (".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2", ".ukdb")
 
 
-@dataclass(frozen=True)
-class Reader:
-    target: Target | None  # for files that do not name theirs, or that name several
-    features: str | None
-    target_named: Callable[[str], Target]
-    wg_size: int | None
-    dynamic_lds: int | None
-    # Gets each kernel of a log, and adds what its printed occupancy tells.
-    from_log: Callable[[Found], Found]
-    inputs: list[str] = field(default_factory=list)  # fills with the paths that were read
+def read_compiled(sources: Sources, options: Options) -> KernelTable:
+    options.refuse_table_options()
+    reader = _Reader(options, takes_tables=False)
+    for source in _listed(sources):
+        reader.read(source)
+    return compiled_table(reader.kernels, options)
 
-    def tables(self, source: Source, problems: list[Exception]) -> Iterator[pa.Table]:
-        rows = self._rows(source if isinstance(source, bytes) else os.fspath(source), problems)
-        while batch := list(islice(rows, 1_000)):
-            yield pa.Table.from_pylist(batch, FULL_SCHEMA)
 
-    def _rows(self, source: str | bytes, problems: list[Exception]) -> Iterator[Row]:
-        if isinstance(source, str) and source != files.STDIN and os.path.isdir(source):
-            paths = walk(source, problems.append)
-            code = (path for path in paths if triton_cache.code_for(Path(path)) == Path(path))
-            rows = self._among(code, Seen(), problems)
-        elif isinstance(source, str) and source.endswith(".json"):
-            rows = self._file(str(triton_cache.code_for(Path(source))), None, problems)
+def read_kernels(sources: Sources, options: Options) -> list[KernelTable]:
+    """The pieces of each table, and then all the compiled kernels."""
+    reader = _Reader(options, takes_tables=True)
+    for source in _listed(sources):
+        reader.read(source)
+    if not reader.kernels:
+        return reader.tables
+    if not reader.tables:
+        options.refuse_table_options()
+    return [*reader.tables, compiled_table(reader.kernels, options)]
+
+
+class KernelStream(NamedTuple):
+    schema: pa.Schema  # of the source's own columns
+    used: Mapping[str, list[int]]  # for each input, the columns that it comes from
+    tables: Iterator[KernelTable]
+
+
+@contextmanager
+def open_stream(source: Source, options: Options) -> Iterator[KernelStream]:
+    """A table keeps its rows and columns, and `options.target` is the target of them all."""
+    from occsweep.sources import saved
+    from occsweep.sources.tables.formats import open_table
+    from occsweep.sources.tables.reader import TableReader
+    from occsweep.sources.tables.sidecars import sidecar_files
+
+    def of_saved(chunk: Chunk) -> KernelTable:
+        reader = _Reader(options, takes_tables=False)
+        reader.add_saved(saved.saved_kernels(chunk, options))
+        found = replace(compiled_table(reader.kernels, options), columns=chunk.table)
+        return found.on(lambda own: options.target or own)
+
+    def named(tables: Iterator[KernelTable]) -> Iterator[KernelTable]:
+        with errors_with_path(file.name):
+            yield from tables
+
+    _count_as_input(source, options)
+    with ExitStack() as stack:
+        with errors_with_path(files.shown(source)):
+            file = stack.enter_context(opened(source))
+            if file.kind not in TABLE_KINDS:
+                options.refuse_table_options()
+                code = _Reader(options, takes_tables=False)
+                code.read(file)
+                found = compiled_table(code.kernels, options)
+                tables = iter([replace(found, columns=found.columns.select(SCHEMA.names))])
+                stream = KernelStream(SCHEMA, _used(SCHEMA.names), tables)
+            else:
+                table = stack.enter_context(open_table(file, options.column))
+                if not options.column and saved.is_saved_build(table.schema.names):
+                    options.refuse_table_options()
+                    tables = map(of_saved, table.read(None))
+                    stream = KernelStream(table.schema, _used(table.schema.names), named(tables))
+                else:
+                    rows = TableReader(file, table, options)
+                    options.inputs.extend(sidecar_files(file.path))
+                    rows.describe()
+                    rows.warn_of_near_misses()
+                    stream = KernelStream(table.schema, rows.used, named(rows.tables()))
+        yield stream
+
+
+def _used(header: list[str]) -> dict[str, list[int]]:
+    return {name: [at] for at, name in enumerate(header) if name in ("target", *KERNEL_INPUTS)}
+
+
+def _listed(sources: Sources) -> list[Source]:
+    def each(item: object) -> Iterator[Source]:
+        if files.is_one_source(item):
+            yield item  # type: ignore[misc]
+        elif isinstance(item, Iterable) and not isinstance(item, Mapping):
+            yield from (source for inner in item for source in each(inner))
         else:
-            rows = self._file(source, None, problems)
-        empty = True
-        for row in rows:
-            empty = False
-            yield row
-        if empty and not problems:
-            problems.append(ValueError(printable(f"{_shown(source)}: holds no AMDGPU kernels")))
+            raise BadType(f"expected a path, bytes or a table, not {type(item).__name__}")
 
-    def _among(self, paths: Iterable[str], seen: Seen, problems: list[Exception]) -> Iterator[Row]:
+    if not (found := list(each(sources))):
+        raise ValueError("no path given")
+    return found
+
+
+def _count_as_input(source: Source, options: Options) -> None:
+    if isinstance(source, str | os.PathLike):
+        options.inputs.append("/dev/stdin" if source == STDIN else os.fspath(source))
+
+
+class _Reader:
+    """Gathers kernels. A problem spoils only its own file, or only its own part of one."""
+
+    def __init__(self, options: Options, takes_tables: bool) -> None:
+        self._options, self._takes_tables = options, takes_tables
+        self.kernels: list[Compiled] = []
+        self.tables: list[KernelTable] = []
+        self._problems: dict[str, Exception] = {}
+        self._seen = files.Seen()
+
+    def read(self, source: Source | File) -> None:
+        """A source that the caller named, which must hold kernels."""
+        self._seen, before = files.Seen(), (len(self.kernels), len(self.tables))
+        with ExitStack() as stack:
+            name = source.name if isinstance(source, File) else files.shown(source)
+            if name.endswith(".json") and isinstance(source, str | os.PathLike):
+                source = triton_cache.code_for(os.fspath(source))
+            try:
+                if not isinstance(source, File):
+                    _count_as_input(source, self._options)
+                    source = stack.enter_context(opened(source))
+                if not (source.kind in TABLE_KINDS and self._read_table(source)):
+                    self._read_code(source)
+                if before == (len(self.kernels), len(self.tables)) and not self._problems:
+                    self._read_profiles(source)
+            except (ValueError, OSError, pa.ArrowException) as error:
+                self._report(name, error)
+        problems, self._problems = self._problems.values(), {}
+        for problem in problems:
+            if self._options.on_error is None:
+                raise problem
+            self._options.on_error(problem)
+
+    def _report(self, name: str, error: Exception) -> None:
+        error = files.with_path(name, error)
+        self._problems.setdefault(str(error), error)
+
+    def _read_profiles(self, file: File) -> None:
+        """A folder without code may be a profiler's."""
+        if self._takes_tables and file.kind == "folder":
+            from occsweep.sources.profiles.launches import NoProfile, launches_in
+
+            with suppress(NoProfile):
+                self.tables.append(launches_in(file, self._options))
+                return
+        if not (self._takes_tables and file.kind in TABLE_KINDS):
+            raise ValueError("holds no AMDGPU kernels")
+
+    def _read_table(self, file: File) -> bool:
+        from occsweep.sources import saved
+        from occsweep.sources.tables.formats import open_table
+        from occsweep.sources.tables.reader import TableReader
+        from occsweep.sources.tables.sidecars import sidecar_files
+
+        options = self._options
+        with (
+            suppress(*[] if self._takes_tables else [OtherContent]),
+            open_table(file, options.column) as table,
+        ):
+            if saved.is_saved_build(table.schema.names):
+                rows = [
+                    k for chunk in table.read(None) for k in saved.saved_kernels(chunk, options)
+                ]
+                for name, group in groupby(rows, lambda each: each.file):
+                    try:
+                        self.add_saved(chosen(partial(saved.for_choice, list(group)), options))
+                    except ValueError as error:
+                        self._report(file.name, ValueError(f"{name}: {error}"))
+                return True
+            if self._takes_tables:
+                reader = TableReader(file, table, options)
+                reader.warn_of_near_misses()
+                options.inputs.extend(sidecar_files(file.path))
+                self.tables += reader.tables()
+                return True
+        if file.kind != "text":
+            raise ValueError("it is a table, but not one that inspect saved")
+        return False
+
+    def add_saved(self, kernels: Iterable[Compiled]) -> None:
+        options = self._options
+        bases = {each.name: each.base for each in (options.target, *options.what_ifs) if each}
+        for each in kernels:
+            name = each.target
+            if base := bases.get(name):  # its log is from a real compiler
+                each = each._replace(target=base)
+            try:
+                each = as_launched(each, options)
+            except WrongTarget:  # the first release saved only the sum of static and dynamic LDS
+                plain = as_launched(each._replace(reported_occupancy=None), options)
+                each = plain._replace(reported_occupancy=each.reported_occupancy)
+            self.kernels.append(each._replace(target=name) if base else each)
+
+    def _read_code(self, file: File) -> None:
+        report, options = partial(self._report, file.name), self._options
+        if file.kind == "folder":
+            paths = files.walk(file.content, report)
+            self._read_members(
+                file, (path for path in paths if triton_cache.code_for(path) == path)
+            )
+        elif file.window.at_most(0, len(archives.THIN_AR)) == archives.THIN_AR:
+            if file.path is None or file.depth:
+                raise ValueError("a thin archive only names its members, so give its path")
+            self._read_members(file, archives.thin_members(file.window, file.path))
+        elif found := list(chosen(partial(_kernels_in, file, report), options)):
+            launch = triton_cache.launch_of(file.path, options.inputs) if file.path else {}
+            # All at once, since one kernel can show that a log is for another target.
+            self.kernels += [
+                as_launched(k._replace(file=file.name, **launch), options) for k in found
+            ]
+
+    def _read_members(self, folder: File, paths: Iterable[str]) -> None:
         """The files of a folder or a thin archive, of which many may hold no GPU code."""
         for path in paths:
-            if not os.path.isfile(path):
-                problems.append(FileNotFoundError(2, "a thin archive's member is missing", path))
-            elif seen.is_new(path):
-                yield from self._file(path, seen, problems)
-
-    def _file(
-        self, path: str | bytes, seen: Seen | None, problems: list[Exception]
-    ) -> Iterator[Row]:
-        """`seen` is None for a file that the user named."""
-        said = set()
-
-        def report(error: Exception) -> None:
-            message = describe(error)
-            if message not in said:
-                said.add(message)
-                named = isinstance(error, OSError) and error.filename
-                in_file = ValueError(printable(f"{_shown(path)}: {message}"))
-                problems.append(error if named else in_file)
-
-        try:
-            with files.opened(path) as file:
-                members = containers.thin_members(Window(file), path)
-                if members is None:
-                    yield from self._kernels(file, path, report)
-            yield from self._among(members or [], seen or Seen(), problems)
-        except Foreign as error:
-            if seen and not _is_named_as_gpu_code(_shown(path)):
-                return
-            report(error)
-        except (ValueError, OSError) as error:
-            report(error)
-        if path == files.STDIN:
-            self.inputs.append("/dev/stdin")
-        elif isinstance(path, str) and os.path.isfile(path):
-            self.inputs.extend([path, *triton_cache.records_of(Path(path))])
-
-    def _kernels(self, file: IO[bytes], path: str | bytes, report: Report) -> Iterator[Row]:
-        found = files.read_file(file, self.target, self.features, report)
-        if self.target:  # all at once, since one kernel can show that a log is for another target
-            found = [self.from_log(each) if each.reported_occupancy else each for each in found]
-        shown, launch = _shown(path), None
-        for index, each in enumerate(found):
-            if index == 0 and isinstance(path, str):
-                launch = triton_cache.launch_of(Path(path))
+            name = folder.name_of(path)
             try:
-                yield {"file": shown} | self._row(each, launch)
-            except ValueError as error:
-                report(error)
-
-    def _row(self, found: Found, launch: triton_cache.Launch | None) -> Row:
-        row = {name: getattr(found, name) for name in AS_FOUND}
-        row["target"] = self.target_named(found.target).name
-        row["name"] = demangle(found.kernel)
-        row["static_lds"] = found.lds
-        size, extra = launch or (None, None)
-        size = self.wg_size or size
-        extra = extra if self.dynamic_lds is None else self.dynamic_lds
-        if extra is not None:
-            row["lds"] = count(found.lds + extra, f"the LDS size of {found.kernel}")
-            row["has_dynamic_lds"] = False
-        if size:
-            return row | {"wg_min": size, "wg_size": size, "wg_size_source": "launch"}
-        return row | {"wg_min": found.min_wg_size, "wg_size": found.max_wg_size}
+                if not os.path.isfile(path):
+                    raise FileNotFoundError(2, "a thin archive's member is missing", path)
+                # A temporary file may get the identity of an earlier one.
+                if folder.depth or self._seen.is_new(path):
+                    with opened(path, folder) as file:
+                        name = file.name
+                        self._read_code(file)
+            except Foreign as error:
+                if not files.plain_name(name.lower()).endswith(_GPU_SUFFIXES):
+                    continue
+                self._report(name, error)
+            except (ValueError, OSError) as error:
+                self._report(name, error)
+            self._options.inputs.append(path)
 
 
-def _is_named_as_gpu_code(name: str) -> bool:
-    path = Path(name.lower())
-    if path.suffix in _COMPRESSED_SUFFIXES:
-        path = path.with_suffix("")
-    return path.suffix in _GPU_SUFFIXES
-
-
-def _shown(source: str | bytes) -> str:
-    if isinstance(source, bytes):
-        return "<bytes>"
-    # A name need not be UTF-8, but an Arrow string must be.
-    return "<stdin>" if source == files.STDIN else os.fsencode(source).decode(errors="replace")
+def _kernels_in(file: File, report: Report, choice: Choice) -> Iterable[Compiled]:
+    """Problems that spoil only a part of the file go to `report`; others are raised."""
+    readers: dict[str, Callable[[], Iterable[Compiled]]] = {
+        "assembly": lambda: assembly.read_assembly(file.window.lines(), choice),
+        "metadata": lambda: metadata.read_metadata(file.window.lines(), choice),
+        "log": lambda: logs.read_log(file.window, choice.unnamed("a build log"), report),
+    }
+    if file.kind in readers:
+        return readers[file.kind]()
+    return binaries.read_binary(file.window, choice, report)

@@ -2,13 +2,25 @@
 
 import os
 import re
-from typing import IO
+from collections.abc import Iterator
+from functools import partial
+from io import TextIOWrapper
+from typing import IO, NamedTuple
 
+MAX_LINE = 1 << 20
 _SEARCH_STEP = 1 << 20
+_LONGEST_MATCH = 512
+
+
+class Marker(NamedTuple):
+    """Text that tells a kind of file. Each match holds one of `words`, which are quick to find."""
+
+    words: tuple[bytes, ...]
+    pattern: re.Pattern[bytes]
 
 
 class Window:
-    """Also a read-only stream, for pyelftools and pyarrow."""
+    """Also a read-only stream, for pyarrow."""
 
     closed = False
 
@@ -25,7 +37,9 @@ class Window:
         return Window(self._file, self._start + offset, size)
 
     def exactly(self, offset: int, size: int, what: str) -> bytes:
-        return self.part(offset, size, what).read()
+        if offset < 0 or offset + size > self.size:
+            self.part(offset, size, what)  # which raises the error
+        return self.at_most(offset, size)
 
     def at_most(self, offset: int, size: int) -> bytes:
         if offset >= self.size:
@@ -33,26 +47,35 @@ class Window:
         self._file.seek(self._start + offset)
         return self._file.read(min(size, self.size - offset))
 
-    def find(self, pattern: re.Pattern[bytes], offset: int = 0) -> int | None:
-        """Where a pattern of at most 256 bytes next matches."""
+    def _pieces(self, offset: int) -> Iterator[tuple[int, bytes]]:
         step = 4096
         while offset < self.size:
-            if match := pattern.search(self.at_most(offset, step + 256)):
-                return offset + match.start()
+            yield offset, self.at_most(offset, step + _LONGEST_MATCH)
             offset, step = offset + step, min(step * 4, _SEARCH_STEP)
-        return None
+
+    def find(self, pattern: re.Pattern[bytes], offset: int = 0) -> int | None:
+        """Where a short pattern next matches."""
+        matches = ((start, pattern.search(data)) for start, data in self._pieces(offset))
+        return next((start + match.start() for start, match in matches if match), None)
+
+    def has(self, marker: Marker) -> bool:
+        pieces = (data for _, data in self._pieces(0) if any(w in data for w in marker.words))
+        return any(map(marker.pattern.search, pieces))
+
+    def lines(self) -> Iterator[str]:
+        """The lines of a whole file."""
+        self._file.seek(0)
+        text = TextIOWrapper(self._file, encoding="utf-8-sig", errors="replace")
+        try:
+            yield from iter(partial(text.readline, MAX_LINE), "")
+        finally:
+            if not self._file.closed:
+                text.detach()  # or it would close the file, which may be read again
 
     def read(self, size: int = -1) -> bytes:
         data = self.at_most(self._position, self.size if size < 0 else size)
         self._position += len(data)
         return data
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self.size)[whence], 0)
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
 
     def close(self) -> None:
         """The file belongs to whoever opened it."""

@@ -2,19 +2,25 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep.facts import TargetLike
+from occsweep.reports.diffs.ignoring import matcher
 from occsweep.reports.diffs.pairing import Kernel, pair
-from occsweep.reports.diffs.sides import BuildLike, Options, matcher, read_side, with_size
 from occsweep.reports.diffs.verdicts import Change, paired, unpaired
 from occsweep.reports.inspect import figures
-from occsweep.sources.compiled.table import Build, numbers
+from occsweep.rows.ranges import KernelTable
+from occsweep.sources.compiled.choice import Choice
+from occsweep.sources.compiled.table import KERNEL_INPUTS, with_default_size
+from occsweep.sources.opener import Sources, read_compiled
+from occsweep.sources.options import Options
+from occsweep.sources.tables.cells import unescaped
 
+_FIGURES = (*KERNEL_INPUTS, "scratch", "vgpr_spills", "sgpr_spills")
 _OF_EACH_SIDE = (
     *("resident_occupancy", "vgprs", "lds", "scratch", "vgpr_spills"),
     *("sgpr_spills", "agprs", "sgprs", "wg_size", "unknown", "file"),
@@ -22,8 +28,8 @@ _OF_EACH_SIDE = (
 
 
 def diff(
-    old: BuildLike,
-    new: BuildLike,
+    old: Sources,
+    new: Sources,
     *,
     ignore: str | Iterable[str] = (),
     target: TargetLike | None = None,
@@ -40,7 +46,7 @@ def diff(
     Parameters
     ----------
     old, new
-        Anything that `inspect` reads, a list of those, or a table that it saved or returned.
+        Anything that `inspect` reads, such as a table that it saved, or a list of those.
     ignore
         Patterns like "debug_*", for the symbols or names of kernels to leave out.
     target
@@ -55,7 +61,10 @@ def diff(
     {'name': 'stage(float*)', 'change': 'worse', 'cause': 'LDS 8192 -> 16384',
      'advice': 'LDS <= 8192'}
     """
-    found = compare(old, new, ignore, Options(target, wg_size, dynamic_lds, llvm, on_error))
+    options = Options.of(
+        target, wg_size=wg_size, dynamic_lds=dynamic_lds, llvm=llvm, on_error=on_error
+    )
+    found = compare(old, new, ignore, options)
     for message in found.warnings:
         warnings.warn(message, stacklevel=2)
     return found.table
@@ -66,33 +75,61 @@ class Comparison(NamedTuple):
     unchanged: int  # these two count kernels of the new build
     ignored: int
     warnings: list[str]
-    files: list[str]  # all that were read
 
 
 def compare(
-    old: BuildLike, new: BuildLike, ignore: str | Iterable[str], options: Options
+    old: Sources, new: Sources, ignore: str | Iterable[str], options: Options
 ) -> Comparison:
     is_ignored = matcher(ignore)
-    before, olds = read_side(old, "old", options)
-    after, news = read_side(new, "new", options)
+    before, after = _build(old, "old", options), _build(new, "new", options)
+    olds, news = _kernels(before), _kernels(after)
     notes = list(_mismatches(olds, news))
     olds, news = ([k for k in side if not is_ignored(k.symbol, k.name)] for side in (olds, news))
     pairing = pair(olds, news)
     rows = np.array(pairing.pairs, np.int64).reshape(-1, 2).T
     # A size that only one build states is the best guess for the other.
     before, after = (
-        with_size(before, rows[0], numbers(after.table["wg_size"])[rows[1]]),
-        with_size(after, rows[1], numbers(before.table["wg_size"])[rows[0]]),
+        with_default_size(before, rows[0], after.counts("wg_size")[rows[1]]),
+        with_default_size(after, rows[1], before.counts("wg_size")[rows[0]]),
     )
     changes = [*paired(before, after, rows, notes.append), *unpaired(before, after, pairing.loose)]
     changes.sort(key=lambda change: change.rank, reverse=True)
     return Comparison(
         table=_table(changes, before, after),
         unchanged=len(news) - sum(change.new is not None for change in changes),
-        ignored=len(after.table) - len(news),
+        ignored=len(after) - len(news),
         warnings=notes,
-        files=[*before.files, *after.files],
     )
+
+
+def _build(source: Sources, side: str, options: Options) -> KernelTable:
+    """With a target, only the kernels that run on it."""
+    build = read_compiled(source, options)
+    if not len(build):
+        raise ValueError(f"the {side} build has no kernels")
+    if not (gpu := options.target):
+        return build
+    choice = Choice(gpu)
+    ids = list(
+        zip(*build.columns.select(["built_for", "features"]).to_pydict().values(), strict=True)
+    )
+    runs = {each: choice.takes(f"{each[0]}:{each[1] or ''}") for each in set(ids)}
+    if not choice.taken:
+        others = ", ".join(sorted(choice.others))
+        raise ValueError(f"the {side} build has no kernels for {gpu}, only for {others}")
+    return build.take(np.flatnonzero([runs[each] for each in ids]))
+
+
+def _kernels(build: KernelTable) -> list[Kernel]:
+    def each(*names: str) -> Iterator[list[Any]]:
+        return (build.columns[name].to_pylist() for name in names)
+
+    # A CSV cannot tell "'=a" from "=a", and may have spaces after its separators.
+    symbols = unescaped(pc.utf8_trim(build.columns["kernel"], " ")).to_pylist()
+    inputs = zip(*(build.counts(name).tolist() for name in _FIGURES), strict=True)
+    configs = (tuple(text.split("-")) if text else () for text in next(each("triton_config")))
+    labels = each("name", "target", "features", "file", "wg_size")
+    return list(map(Kernel, range(len(build)), symbols, *labels, inputs, configs))
 
 
 def _mismatches(old: Sequence[Kernel], new: Sequence[Kernel]) -> Iterator[str]:
@@ -117,7 +154,7 @@ def _mismatches(old: Sequence[Kernel], new: Sequence[Kernel]) -> Iterator[str]:
         yield "the builds share no kernel's name, so nothing was compared"
 
 
-def _table(changes: Sequence[Change], before: Build, after: Build) -> pa.Table:
+def _table(changes: Sequence[Change], before: KernelTable, after: KernelTable) -> pa.Table:
     old, new = (
         figures(build, ["resident_occupancy"]).take(pa.array(rows, pa.int64()))
         for build, rows in ((before, [c.old for c in changes]), (after, [c.new for c in changes]))

@@ -5,8 +5,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from occsweep.sources.triton_config import Config
-
 
 class Kernel(NamedTuple):
     row: int  # in its build
@@ -17,7 +15,7 @@ class Kernel(NamedTuple):
     file: str
     wg_size: int | None
     figures: tuple[int | None, ...]  # its inputs, scratch and spills
-    config: Config | None
+    config: tuple[str, ...]  # digests of a Triton kernel's options, tile sizes and arguments
 
 
 Group = list[Kernel]
@@ -34,9 +32,9 @@ class Pairing:
 # Each of these tells kernels apart only if both builds have the same values of it, equally often.
 # Otherwise the change may have given one kernel the value that another had.
 _WEAK_CLUES: tuple[Clue, ...] = (
-    lambda kernel: kernel.config and kernel.config.options,
-    lambda kernel: kernel.config and kernel.config.tiles,
-    lambda kernel: kernel.config and kernel.config.arguments,
+    lambda kernel: kernel.config[:1],
+    lambda kernel: kernel.config[1:2],
+    lambda kernel: kernel.config[2:],
     lambda kernel: kernel.wg_size,
 )
 

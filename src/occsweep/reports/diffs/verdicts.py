@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from occsweep.kernel.columns import NONE
-from occsweep.reports.diffs.causes import Loss, causes, losses_by_size, resident, rows_of
-from occsweep.reports.diffs.sides import with_size
+from occsweep.reports.diffs.causes import Loss, causes, losses_by_size
 from occsweep.reports.inspect import advice_for
-from occsweep.sources.compiled.table import Build, numbers
-from occsweep.sources.opener import KERNEL_INPUTS
+from occsweep.rows.ranges import KernelTable, resident
+from occsweep.sources.compiled.table import KERNEL_INPUTS, with_default_size
 
 _LABELS = {"vgpr_spills": "VGPR spills", "sgpr_spills": "SGPR spills", "scratch": "scratch"}
 # The first part of a rank.
@@ -38,9 +37,9 @@ class Change(NamedTuple):
     advice: str | None = None
 
 
-def _costs(build: Build) -> list[Costs]:
-    others = (build.table[key].to_pylist() for key in _LABELS)
-    return list(map(Costs, (-resident(build.launched)).tolist(), *others))
+def _costs(build: KernelTable) -> list[Costs]:
+    others = (build.columns[key].to_pylist() for key in _LABELS)
+    return list(map(Costs, (-resident(build.kernels)).tolist(), *others))
 
 
 def _growth(old: Costs, new: Costs) -> list[int]:
@@ -61,7 +60,7 @@ def _rank(old: Costs, new: Costs) -> tuple[float, ...]:
 
 
 def paired(
-    before: Build, after: Build, rows: NDArray[Any], warn: Callable[[str], object]
+    before: KernelTable, after: KernelTable, rows: NDArray[Any], warn: Callable[[str], object]
 ) -> Iterator[Change]:
     """The changes among pairs. `rows[0]` has the old row of each pair, and `rows[1]` the new."""
     forbidden = before.forbidden[rows[0]], after.forbidden[rows[1]]
@@ -71,18 +70,18 @@ def paired(
             " so their occupancy was not compared"
         )
     differs = forbidden[0] != forbidden[1]
-    for key in (*KERNEL_INPUTS, *_LABELS, "reported_wg_size"):
-        differs |= numbers(before.table[key])[rows[0]] != numbers(after.table[key])[rows[1]]
+    for key in (*KERNEL_INPUTS, *_LABELS, "reported_wg_size", "best_allowed_size"):
+        differs |= before.counts(key)[rows[0]] != after.counts(key)[rows[1]]
     rows = rows[:, differs]
-    old, new = rows_of(before, rows[0]), rows_of(after, rows[1])
+    old, new = before.take(rows[0]), after.take(rows[1])
     # Where upper bounds hide a loss, the kernel is judged at a size that shows it.
     if hidden := _hidden_losses(old, new, warn):
         at, sizes = np.array(list(hidden)), np.array([loss.wg_size for loss in hidden.values()])
-        old, new = with_size(old, at, sizes), with_size(new, at, sizes)
+        old, new = with_default_size(old, at, sizes), with_default_size(new, at, sizes)
 
-    goals = resident(old.launched)
-    lost = np.flatnonzero(resident(new.launched) < goals)
-    ways_back = advice_for(rows_of(new, lost), goals[lost])
+    goals = resident(old.kernels)
+    lost = np.flatnonzero(resident(new.kernels) < goals)
+    ways_back = advice_for(new.take(lost), goals[lost])
     advice = {at: way.text for at, way in zip(lost.tolist(), ways_back, strict=True)}
     pairs = zip(rows.T.tolist(), _costs(old), _costs(new), causes(old, new), strict=True)
     for index, ((old_row, new_row), was, now, why) in enumerate(pairs):
@@ -97,25 +96,27 @@ def paired(
         yield Change(change, old_row, new_row, _rank(was, now), worse, why, advice.get(index))
 
 
-def _hidden_losses(old: Build, new: Build, warn: Callable[[str], object]) -> dict[int, Loss]:
+def _hidden_losses(
+    old: KernelTable, new: KernelTable, warn: Callable[[str], object]
+) -> dict[int, Loss]:
     """The rows of unknown size whose figure did not fall, and which lose waves at some size.
 
     A kernel that states a bound is taken to be launched with it, so that is only a warning.
     """
-    has_fallen = resident(new.launched) < resident(old.launched)
-    has_bound = numbers(new.table["wg_size"]) != NONE
+    has_fallen = resident(new.kernels) < resident(old.kernels)
+    has_bound = new.counts("wg_size") != NONE
     hidden = {row: loss for row, loss in losses_by_size(old, new).items() if not has_fallen[row]}
     if bounded := [row for row in hidden if has_bound[row]]:
         warn(
             f"{len(bounded):,} of the kernels would lose waves only with fewer threads than their"
-            f" bound, among them {new.table['name'][bounded[0]]} ({hidden[bounded[0]]});"
+            f" bound, among them {new.columns['name'][bounded[0]]} ({hidden[bounded[0]]});"
             " `wg_size=` gives the real size"
         )
     return {row: loss for row, loss in hidden.items() if not has_bound[row]}
 
 
 def unpaired(
-    before: Build, after: Build, loose: Sequence[tuple[list[int], list[int]]]
+    before: KernelTable, after: KernelTable, loose: Sequence[tuple[list[int], list[int]]]
 ) -> Iterator[Change]:
     """The changes among `Pairing.loose`."""
     if not loose:

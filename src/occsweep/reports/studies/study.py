@@ -1,16 +1,19 @@
 """`study`: real kernels on other GPUs, and on hardware that does not exist."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from occsweep import facts
 from occsweep.facts import Target, TargetLike, Targets, derive_targets
 from occsweep.reports.studies import trials
-from occsweep.reports.studies.population import Population, Reading, read_populations
-from occsweep.sources.tables.formats import TableLike
-from occsweep.sources.tables.reader import TableOptions
+from occsweep.reports.studies.population import pieces_of, target_of
+from occsweep.rows.ranges import KernelTable
+from occsweep.sources.compiled.table import is_compiled
+from occsweep.sources.opener import Sources, read_kernels
+from occsweep.sources.options import Options, VgprCounts
 from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.variants import parse_vary
 from occsweep.text import counted
@@ -18,7 +21,7 @@ from occsweep.threads import thread_count
 
 
 def study(
-    source: TableLike | Sequence[TableLike],
+    source: Sources,
     *,
     target: Targets | None = None,
     vary: Mapping[str, AxisLike] | None = None,
@@ -27,6 +30,8 @@ def study(
     per_kernel: bool = False,
     wg_size: int | None = None,
     dynamic_lds: int | None = None,
+    wave_size: int | None = None,
+    vgpr_counts: VgprCounts | None = None,
     column: Mapping[str, str] | None = None,
     what_if: Mapping[str, Any] | None = None,
     llvm: int | None = None,
@@ -42,7 +47,7 @@ def study(
     Parameters
     ----------
     source
-        Anything that `inspect` or `annotate` reads, or a list of those.
+        Anything that `inspect`, `annotate` or `profile` reads, or a list of those.
     target
         The GPUs to try them on; by default their own. If the source has kernels that were built
         for one of these, only the kernels of the first such are studied.
@@ -56,8 +61,8 @@ def study(
     per_kernel
         Give a row for each kernel and variant.
     wg_size, dynamic_lds
-        As in `inspect`.
-    column
+        As in `inspect`, or for a table as in `annotate`.
+    wave_size, vgpr_counts, column
         As in `annotate`.
     what_if
         As in `sweep`.
@@ -75,57 +80,62 @@ def study(
     what_ifs = derive_targets(what_if, llvm)
     wanted = [] if target is None else facts.select(target, llvm, what_ifs)
     origin = None if built_for is None else facts.select(built_for, llvm, what_ifs)[0]
-    options = TableOptions(None, column or {}, dynamic_lds, llvm=llvm, what_ifs=what_ifs)
     origins = wanted if origin is None else [origin]
-    every = _read(source, Reading(options, wg_size, padded, per_kernel), origins)
+    # A source that names no target is taken to be for the first origin, or for its real base.
+    first = origins[0] if origins else None
+    options = Options.of(
+        default_target=first and facts.target(first.base or first, llvm=first.llvm),
+        wg_size=wg_size,
+        dynamic_lds=dynamic_lds,
+        wave_size=wave_size,
+        vgpr_counts=vgpr_counts,
+        column=column,
+        llvm=llvm,
+        what_ifs=[*what_ifs, *wanted, *origins],
+    )
+    every = [table for table in read_kernels(source, options) if len(table)]
+    if not every:
+        raise ValueError("there are no kernels to study")
     chosen = _first_built_for(every, origins)
     if origin and not chosen:
         raise ValueError(f"no kernel was built for {origin}, only for {_names(every)}")
     chosen = chosen or every
-    variation = parse_vary(vary, chosen[0].target)
+    pieces = [piece for table in chosen for piece in pieces_of(table, padded, per_kernel)]
+    variation = parse_vary(vary, target_of(pieces[0]))
     if note:
         note(_description(chosen, every, padded))
-    groups = trials.groups_of(chosen, wanted)
+    groups = trials.groups_of(pieces, wanted)
     if per_kernel:
         return trials.each_kernel(groups, variation)
     return trials.summaries(groups, variation, thread_count(threads))
 
 
-def _read(source: Any, reading: Reading, origins: list[Target]) -> list[Population]:
-    """A source's own targets come first. One that names none is taken to be for an origin."""
-    sources = source if isinstance(source, list | tuple) else [source]
-    try:
-        found = read_populations(sources, reading)
-    except ValueError:
-        if not origins:
-            raise
-        real = facts.target(origins[0].base or origins[0], llvm=origins[0].llvm)
-        options = reading.options._replace(target=real)
-        found = read_populations(sources, reading._replace(options=options))
-    if not found:
-        raise ValueError("there are no kernels to study")
-    return found
-
-
-def _first_built_for(every: list[Population], targets: list[Target]) -> list[Population]:
+def _first_built_for(every: list[KernelTable], targets: list[Target]) -> list[KernelTable]:
     for target in targets:
-        if found := [each for each in every if each.target.processor == target.processor]:
+        found = []
+        for table in every:
+            is_for = table.kernels.targets.each(lambda own: own.processor) == target.processor
+            if np.any(is_for):
+                found.append(table if np.all(is_for) else table.take(np.flatnonzero(is_for)))
+        if found:
             return found
     return []
 
 
-def _names(pieces: list[Population]) -> str:
-    return ", ".join(sorted({each.target.name for each in pieces}))
+def _names(tables: list[KernelTable]) -> str:
+    used = (np.unique(table.kernels.targets.each(str)).tolist() for table in tables)
+    return ", ".join(sorted({name for names in used for name in names}))
 
 
-def _description(chosen: list[Population], every: list[Population], padded: bool) -> str:
-    count, total = (sum(each.kernels.rows for each in pieces) for pieces in (chosen, every))
+def _description(chosen: list[KernelTable], every: list[KernelTable], padded: bool) -> str:
+    count, total = (sum(map(len, tables)) for tables in (chosen, every))
     text = f"{counted(count, 'kernel')} built for {_names(chosen)}"
     if count < total:
         text += f" ({total - count:,} for other GPUs are left out; `built_for=` chooses)"
     if padded:
         return f"{text}, with the registers that they allocate, padding included"
     text += ", with the registers that they use and not the compiler's padding"
-    if unpadded := sum(int(each.is_unpadded.sum()) for each in chosen):
+    compiled = filter(is_compiled, chosen)
+    if unpadded := sum(int((table.counts("padded") > 0).sum()) for table in compiled):
         text += f" ({unpadded:,} had some; `padded=True` keeps it)"
     return text

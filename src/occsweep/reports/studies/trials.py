@@ -14,10 +14,9 @@ from occsweep import facts
 from occsweep.facts import Target
 from occsweep.kernel import tally
 from occsweep.kernel.columns import INPUTS
-from occsweep.reports.figures import bounded_results
-from occsweep.reports.studies.population import Population
+from occsweep.reports.studies.population import target_of
 from occsweep.rows.arrays import to_numpy
-from occsweep.rows.ranges import any_unknown
+from occsweep.rows.ranges import KernelTable, any_unknown
 from occsweep.rows.route import plain_output_schema, results
 from occsweep.spaces.variants import Variation, every_change, fact_fields, variant
 from occsweep.threads import run_all
@@ -29,16 +28,16 @@ _PER_KERNEL = ("occupancy", "limited_by", "workgroups", _RESIDENT, "launchable")
 
 
 class Piece(NamedTuple):
-    population: Population
+    population: KernelTable
     baseline: NDArray[np.int32]  # the resident occupancy on the target that they were built for
 
 
 Groups = Mapping[Target, list[Piece]]
 
 
-def groups_of(populations: Sequence[Population], targets: Sequence[Target]) -> Groups:
+def groups_of(populations: Sequence[KernelTable], targets: Sequence[Target]) -> Groups:
     """The kernels on each of `targets`, or with none on their own."""
-    pieces = [Piece(each, _resident(_figures(each, [_RESIDENT]))) for each in populations]
+    pieces = [Piece(each, _resident(each.figures([_RESIDENT]))) for each in populations]
     if targets:
         pieces = [
             Piece(population.on(partial(_in_its_modes, target)), baseline)
@@ -47,7 +46,7 @@ def groups_of(populations: Sequence[Population], targets: Sequence[Target]) -> G
         ]
     groups: dict[Target, list[Piece]] = {}
     for piece in pieces:
-        groups.setdefault(piece.population.target, []).append(piece)
+        groups.setdefault(target_of(piece.population), []).append(piece)
     return groups
 
 
@@ -56,10 +55,6 @@ def _in_its_modes(target: Target, own: Target) -> Target:
     if target.name != target.processor or not all(map(facts.has_wgp_mode, (target, own))):
         return target
     return facts.target(target, wave_size=own.wave_size, cu_mode=own.cu_mode)
-
-
-def _figures(population: Population, columns: Sequence[str]) -> pa.Table:
-    return bounded_results(population.kernels, population.doubts, columns)
 
 
 def _resident(figures: pa.Table) -> NDArray[np.int32]:
@@ -75,8 +70,8 @@ def _summary(pieces: Iterable[Piece], means: Sequence[str]) -> tuple[list[float]
     """The kernels, each mean and those gained, lost and unlaunchable; then what is unknown."""
     sums, unknown = [], []
     for population, baseline in pieces:
-        if population.doubts.any:
-            figures = _figures(population, means)
+        if population.most or population.other_modes:
+            figures = population.figures(means)
             unknown += figures["unknown"].chunks
         else:
             figures = results(population.kernels, means)
@@ -137,14 +132,14 @@ def each_kernel(groups: Groups, variation: Variation) -> pa.Table:
     for target, pieces in groups.items():
         for changes in every_change(variation):
             for piece in _varied(pieces, changes):
-                figures = _figures(piece.population, _PER_KERNEL)
+                figures = piece.population.figures(_PER_KERNEL)
                 same = [
                     pa.repeat(value, len(figures)) for value in (target.name, *changes.values())
                 ]
                 table = pa.table([*same, *figures.columns, piece.baseline], schema.names).cast(
                     schema
                 )
-                tables.append(_after(piece.population.labels, table))
+                tables.append(_after(piece.population.columns, table))
     return pa.concat_tables(tables, promote_options="permissive")
 
 

@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
-
-import yaml
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
 from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.sources.compiled.expressions import Symbols
-from occsweep.sources.compiled.record import Descriptor, Found, combine, count, kernel_entries
-
-MARKER = re.compile(
-    rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}"
-    rb"\.(?:amdgcn_target|amdhsa_kernel|amd_kernel_code_t)\s"
+from occsweep.sources.compiled.metadata import parse_yaml, without_descriptors
+from occsweep.sources.compiled.record import (
+    Compiled,
+    Descriptor,
+    Foreign,
+    combine,
+    count,
+    kernel_entries,
 )
-MAX_YAML_DEPTH = 32
+from occsweep.sources.window import Marker
+
+_LINE = rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}"
+MARKER = Marker(
+    (b".amd",), re.compile(_LINE + rb"\.(?:amdgcn_target|amdhsa_kernel|amd_kernel_code_t)\s")
+)
+# A file with these is assembly, even if a compiler's comments are left in it.
+MACROS = Marker((b".macro", b".include"), re.compile(_LINE + rb'\.(?:macro\s|include\s+")'))
 
 _COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
 _ASSIGNMENT = re.compile(
@@ -39,9 +47,10 @@ class _Unit:
     documents: list[Any] = field(default_factory=list)
     from_compiler: bool = False
     from_triton: bool = False
+    has_macros: bool = False
 
 
-def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Found]:
+def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Compiled]:
     gpu = choice.gpu
     for unit in _units(lines):
         entries: dict[str, Mapping[str, Any]] = {}
@@ -50,20 +59,28 @@ def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Found]:
             unit.target = unit.target or document.get("amdhsa.target")
         if unit.from_compiler and unit.target and not unit.documents:
             raise ValueError("cut off, or not for amdhsa: .amdgpu_metadata is missing")
+        if unit.has_macros and not unit.kernels and not entries:
+            # With a target of its own, it is a whole program and not a file to include.
+            raise (ValueError if unit.target else Foreign)(
+                "this assembly has macros and no .amdhsa_kernel;"
+                " assemble the file and inspect the code object"
+            )
+        if not unit.kernels:
+            for document in unit.documents:
+                yield from without_descriptors(document, choice, unit.target)
+            continue
         if missing := entries.keys() - unit.kernels.keys():
             raise ValueError(f"the metadata names {min(missing)}, which has no .amdhsa_kernel")
-        if not unit.kernels:
-            continue
-        name = unit.target or (gpu and (gpu.base or gpu.name))
+        name = unit.target or (default := choice.unnamed("the assembly")).base or default.name
         if not isinstance(name, str):
-            raise ValueError("the assembly has no .amdgcn_target; give `target=`")
+            raise ValueError("amdhsa.target is not text")
         if unit.target and not choice.takes(name):
             continue
         for kernel, directives in unit.kernels.items():
             entry = entries.get(kernel, {})
             found = combine(kernel, _descriptor(name, directives, entry, unit.symbols, gpu), entry)
             # All of Triton's LDS is dynamic.
-            yield replace(found, has_dynamic_lds=True) if unit.from_triton else found
+            yield found._replace(open_lds=True) if unit.from_triton else found
 
 
 def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
@@ -77,7 +94,7 @@ def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, st
         if "/*" in text:
             in_comment = any(match[2] == "" for match in _COMMENT.finditer(text))
         # Most lines are instructions, which need no cleaning.
-        if "=" in text or "/*" in text or text.lstrip().startswith("."):
+        if "=" in text or "/*" in text or ("." in text and text.lstrip().startswith(".")):
             yield number, _COMMENT.sub(lambda match: match[1] or " ", text).strip(), raw
 
 
@@ -110,6 +127,7 @@ def _units(lines: Iterable[str]) -> Iterator[_Unit]:
             unit.symbols.define(name, number, None if depth else value)
         else:
             depth = max(depth + bool(_OPENS.match(text)) - bool(_CLOSES.match(text)), 0)
+            unit.has_macros |= word in (".macro", ".include")
             unit.from_compiler |= "-- Begin function" in raw
             unit.from_triton |= word == ".asciz" and rest == '"triton"'
     yield unit
@@ -131,24 +149,12 @@ def _directives(statements: Iterator[tuple[int, str, str]], kernel: str) -> Dire
 
 
 def _metadata(lines: Iterator[tuple[int, str]]) -> Any:
-    body = []
+    body: list[str] = []
     for _, line in lines:
         if line.lstrip().startswith(".end_amdgpu_metadata"):
-            break
+            return parse_yaml("\n".join(body))
         body.append(line.rstrip())
-    else:
-        raise ValueError("cut off inside .amdgpu_metadata")
-    text, depth = "\n".join(body), 0
-    try:
-        # The C loader recurses without a limit, so look at the depth first.
-        for event in yaml.parse(text, yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_YAML_DEPTH:
-                raise ValueError(f".amdgpu_metadata is nested more than {MAX_YAML_DEPTH} deep")
-        return next(filter(None, yaml.load_all(text, yaml.CBaseLoader)), None)
-    except yaml.YAMLError as error:
-        raise ValueError(f".amdgpu_metadata is not YAML: {' '.join(str(error).split())}") from None
+    raise ValueError("cut off inside .amdgpu_metadata")
 
 
 def _extra_sgprs(target: Target, vcc: int, flat_scratch: int, xnack: int) -> int:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Generator, Iterator
 
+from occsweep.sources import archives
 from occsweep.sources.compiled import containers, elf
 from occsweep.sources.compiled.choice import Choice
-from occsweep.sources.compiled.record import Foreign, Found, Report
+from occsweep.sources.compiled.record import Compiled, Foreign, Report
 from occsweep.sources.window import Window
 
 _STEP = 1 << 20
@@ -30,18 +31,20 @@ _SPLIT = (
 )
 
 
-def read_binary(window: Window, choice: Choice, report: Report) -> Iterator[Found]:
+def read_binary(window: Window, choice: Choice, report: Report) -> Iterator[Compiled]:
     """Raises `Foreign` if nothing in the file looks like GPU code."""
     head = window.at_most(0, 4096)
+    if not head:
+        raise Foreign("the file is empty")
     if head.startswith(b"KPAK\1\0\0\0"):
         raise ValueError(
             "a kpack archive, which cannot be read; inspect the code objects that went into it"
         )
-    if not head.startswith(containers.ARCHIVE):
+    if not head.startswith(archives.AR):
         yield from _host(window, head, choice, report)
         return
     any_code = False
-    for member in containers.archive_members(window):
+    for _, member in archives.ar_members(window):
         try:
             yield from _host(member, member.at_most(0, 4096), choice, report)
         except Foreign:
@@ -53,8 +56,8 @@ def read_binary(window: Window, choice: Choice, report: Report) -> Iterator[Foun
         raise Foreign("an archive with no AMDGPU code")
 
 
-def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterator[Found]:
-    parsed = elf.Elf(window) if head.startswith(elf.MAGIC) else None
+def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterator[Compiled]:
+    parsed = elf.Elf(window) if elf.is_readable(head) else None
     if parsed and parsed.is_device:
         yield from parsed.kernels(choice)
         return
@@ -62,7 +65,7 @@ def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterat
     if (parsed and parsed.named(".rocm_kpack_ref")) or (head[:2] == b"MZ" and b".kpackrf" in head):
         raise ValueError(_SPLIT)
     fatbins = parsed.named(".hip_fatbin") if parsed else []
-    if any(section["sh_type"] == "SHT_NOBITS" for section in fatbins):
+    if any(section.type == elf.NOBITS for section in fatbins):
         raise ValueError(
             "its .hip_fatbin has no bytes: the GPU code was split off into .kpack archives,"
             " or the file holds only debug information"
@@ -70,19 +73,20 @@ def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterat
     kinds = yield from _search(window, head, choice, report)
     if kinds == {"bitcode"}:
         raise ValueError(f"its GPU code {_NOT_COMPILED}; inspect the linked program")
-    if not kinds and any(section["sh_size"] for section in fatbins):
+    if not kinds and any(section.size for section in fatbins):
         raise ValueError("corrupt: its .hip_fatbin section holds no offload bundle")
     if not kinds:
         raise Foreign(
             "holds no AMDGPU kernels"
             if parsed
-            else "not a code object, a file that holds some, AMDGPU assembly or a log of resources"
+            else "not a code object, a file that holds some, AMDGPU assembly or metadata,"
+            " a build log in UTF-8, or a table that inspect saved"
         )
 
 
 def _search(
     window: Window, head: bytes, choice: Choice, report: Report
-) -> Generator[Found, None, set[str]]:
+) -> Generator[Compiled, None, set[str]]:
     """The kernels, and at the end the kinds of thing that were met. What is read is skipped."""
     kinds = set()
     done = start = 0
@@ -109,7 +113,7 @@ def _search(
     return kinds
 
 
-def _bundle(window: Window, choice: Choice, report: Report) -> Generator[Found, None, int]:
+def _bundle(window: Window, choice: Choice, report: Report) -> Generator[Compiled, None, int]:
     """The kernels of the bundle at the start of `window`, and at the end its size."""
     with containers.bundle(window) as (entries, size):
         for name, content in entries:

@@ -1,14 +1,15 @@
 """What `target=` does to files that name their own: it picks the builds for that GPU."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from occsweep import facts
 from occsweep.facts import Target
 from occsweep.facts.generics import is_generic_for
-from occsweep.sources.compiled.record import Found
+from occsweep.sources.compiled.record import Compiled
+from occsweep.sources.options import Options
 
 _PROCESSOR = re.compile(r"gfx[\w-]+|amdgcnspirv")
 _FEATURE = re.compile(r":((?:sramecc|xnack)[+-])|\+(sram-?ecc|xnack)")  # the latter in version 3
@@ -26,6 +27,7 @@ def features_in(target_id: str) -> str | None:
     return ":".join(sorted(settings)) or None
 
 
+@lru_cache(maxsize=256)
 def _runs_on(built_for: str, processor: str) -> bool:
     if built_for == processor or is_generic_for(built_for, processor):
         return True
@@ -56,7 +58,7 @@ class Choice:
     """The choice among the builds in one file."""
 
     gpu: Target | None
-    features: str | None = None
+    default: Target | None = None  # for a file that names no target
     takes_all: bool = False
     # The target IDs, without their triples, that were taken and that were passed over.
     taken: set[str] = field(default_factory=set)
@@ -67,15 +69,31 @@ class Choice:
             return True
         built_for, features = processor_in(target_id), features_in(target_id)
         # A build that does not state a setting runs with either.
-        settings = set(f"{features}:{self.features}".split(":"))
+        settings = {*(features or "").split(":"), *self.gpu.features}
         conflict = any({f"{name}+", f"{name}-"} <= settings for name in ("sramecc", "xnack"))
         runs = _runs_on(built_for, self.gpu.processor) and not conflict
         (self.taken if runs else self.others).add(":".join(filter(None, [built_for, features])))
         return runs
 
-    def closest(self, found: Iterable[Found]) -> list[Found]:
-        """Like the runtime, prefer a kernel built for the GPU itself to a generic one."""
-        kernels = list(found)
-        processor = self.gpu.processor if self.gpu else None
-        exact = {each.kernel for each in kernels if each.built_for == processor}
-        return [each for each in kernels if each.built_for == processor or each.kernel not in exact]
+    def unnamed(self, what: str) -> Target:
+        """The target of a file that names none."""
+        if not (target := self.gpu or self.default):
+            raise ValueError(f"{what} does not name its target; give `target=`")
+        return target
+
+
+def chosen(read: Callable[[Choice], Iterable[Compiled]], options: Options) -> Iterable[Compiled]:
+    """A file's kernels for the caller's GPU, or all if the file leaves no choice of processor."""
+    gpu = options.target
+    choice = Choice(gpu, options.default_target)
+    if gpu is None:
+        return read(choice)
+    found = list(read(choice))
+    if choice.taken or not choice.others:
+        # Like the runtime, prefer a kernel built for the GPU itself to a generic one.
+        exact = {each.kernel for each in found if each.built_for == gpu.processor}
+        return [k for k in found if k.built_for == gpu.processor or k.kernel not in exact]
+    if len(set(map(processor_in, choice.others))) == 1:
+        return read(Choice(gpu, takes_all=True))
+    wanted = ":".join([gpu.processor, *gpu.features])
+    raise ValueError(f"has no code for {wanted}, only for {', '.join(sorted(choice.others))}")

@@ -1,7 +1,6 @@
-"""Files that hold other files: offload bundles (ClangOffloadBundler) and static libraries."""
+"""Offload bundles (ClangOffloadBundler), plain or compressed."""
 
 import hashlib
-import os
 import re
 import struct
 import tempfile
@@ -14,8 +13,6 @@ from occsweep.sources.window import Window
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED = b"CCOB"
-ARCHIVE = b"!<arch>\n"
-THIN_ARCHIVE = b"!<thin>\n"
 
 MAX_DECOMPRESSED = 4 << 30
 MAX_ENTRIES = 4096
@@ -99,42 +96,3 @@ def _pieces(packed: Window, codec: str, size: int) -> Iterator[bytes]:
             raise ValueError("corrupt: the compressed data is not an offload bundle")
         done += len(piece)
         yield piece
-
-
-def _members(window: Window, thin: bool) -> Iterator[tuple[bytes, Window | None]]:
-    """The name field and content of each member of a System V `ar` archive."""
-    offset = len(ARCHIVE)
-    while offset < window.size:
-        header = window.exactly(offset, 60, "an archive header")
-        name, size, end = struct.unpack("16s32x10s2s", header)
-        if end != b"`\n" or not size.strip().isdigit():
-            raise ValueError(f"corrupt archive header at byte {offset:,}")
-        offset += 60
-        # A thin archive holds only its tables of symbols and of names.
-        if thin and name.strip() not in (b"/", b"//", b"/SYM64/"):
-            yield name.strip(), None
-        else:
-            yield name.strip(), window.part(offset, int(size), "an archive member")
-            offset += int(size) + int(size) % 2
-
-
-def archive_members(window: Window) -> Iterator[Window]:
-    return (content for _, content in _members(window, thin=False) if content)
-
-
-def thin_members(window: Window, path: str | bytes) -> list[str] | None:
-    """The paths of the files that make up a thin archive; None for any other kind of file."""
-    if window.at_most(0, len(THIN_ARCHIVE)) != THIN_ARCHIVE:
-        return None
-    if isinstance(path, bytes) or not os.path.isfile(path):
-        raise ValueError("a thin archive only names its members, so give its path")
-    folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
-    names, paths = b"", []
-    for name, content in _members(window, thin=True):
-        if content and name == b"//":
-            names = content.read()
-        elif not content:
-            if long_name := re.match(rb"/(\d+)", name):
-                name = names[int(long_name[1]) : names.find(b"\n", int(long_name[1]))]
-            paths.append(os.path.join(folder, os.fsdecode(name.removesuffix(b"/"))))
-    return paths

@@ -3,37 +3,42 @@
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
-from elftools.elf.elffile import ELFFile
 
 from occsweep import facts
 from occsweep.facts import Target
 from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.sources.compiled.record import (
     SGPR_BLOCK,
+    Compiled,
     Descriptor,
-    Found,
     combine,
     kernel_entries,
     vgpr_block,
     without_arguments,
 )
-from occsweep.sources.window import Window
+from occsweep.sources.window import Marker, Window
 
 MAGIC = b"\x7fELF"
 MAX_METADATA = 256 << 20
+NOBITS = 8
 
+_SYMTAB, _NOTE, _DYNSYM = 2, 7, 11
+_ET_REL, _EM_AMDGPU, _SHN_XINDEX = 1, 224, 0xFFFF
+# The class and byte order, system, ABI version, type, machine, section table, flags, and the size
+# and number of the sections and the one with their names.
+_HEADER = struct.Struct("<4x2sxBB7xHH20xQI6xHHH")
+_64_BIT_LITTLE = b"\2\1"
+_SECTION = struct.Struct("<II8xQQQI20x")
 _OSABI_AMDHSA = 64
 _NT_AMDGPU_METADATA = 32
 # LDS size, scratch size, compute_pgm_rsrc3, compute_pgm_rsrc1 and kernel code properties.
 _DESCRIPTOR = struct.Struct("<II36xII4xH6x")
 _SYMBOL = struct.Struct("<I2xHQ8x")  # the name, section and value of an Elf64_Sym
-_TRITON = re.compile(rb"(?:^|\0)triton\0")
+_TRITON = Marker((b"triton\0",), re.compile(rb"(?:^|\0)triton\0"))
 # Each feature's bits in e_flags, and the values of those bits that state a setting.
 _FEATURES_V3 = {0x200: {0x200: ":sramecc+"}, 0x100: {0x100: ":xnack+"}}
 _FEATURES = {
@@ -42,73 +47,82 @@ _FEATURES = {
 }
 
 
-@contextmanager
-def _parsing(what: str) -> Iterator[None]:
-    # Given corrupt input, pyelftools and msgpack raise errors of almost any type.
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(f"cut off or corrupt {what}: {error or type(error).__name__}") from None
+class Section(NamedTuple):
+    name: int  # an offset into the section of names
+    type: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+def is_readable(head: bytes) -> bool:
+    """Whether it starts an AMDGPU ELF file, or a 64-bit little-endian host. Others are searched."""
+    return head.startswith(MAGIC) and (head[4:6] == _64_BIT_LITTLE or head[18:20] == b"\xe0\0")
 
 
 class Elf:
     def __init__(self, window: Window) -> None:
         self._window = window
-        with _parsing("ELF header"):
-            self._elf = ELFFile(window)
-            count = self._elf.num_sections()
-        self.is_device = self._elf["e_machine"] == "EM_AMDGPU"
-        if self.is_device and not (count and self._elf["e_shentsize"]):
+        header = window.exactly(0, _HEADER.size, "the ELF header")
+        form, self._system, self._abi, self._type, machine, *rest = _HEADER.unpack(header)
+        start, self._flags, entry_size, count, self._names_index = rest
+        if not header.startswith(MAGIC):
+            raise ValueError("corrupt: it is no ELF file")
+        if form != _64_BIT_LITTLE:
+            raise ValueError("this code object is not for amdhsa, so has no descriptors")
+        self.is_device = machine == _EM_AMDGPU
+        if start and entry_size != _SECTION.size:
+            raise ValueError(f"corrupt ELF header: a section's entry has {entry_size} bytes")
+        if start and (not count or self._names_index == _SHN_XINDEX):  # too large for the header
+            first = Section(
+                *_SECTION.unpack(window.exactly(start, entry_size, "the first section"))
+            )
+            count = count or first.size
+            self._names_index = (
+                first.link if self._names_index == _SHN_XINDEX else self._names_index
+            )
+        self._table = window.exactly(start, count * entry_size if start else 0, "the section table")
+        self._table_end = start + len(self._table) if self._table else 0
+        if self.is_device and not self._table:
             raise ValueError("the code object has no section headers")
-        table = window.part(
-            self._elf["e_shoff"], count * self._elf["e_shentsize"], "the section table"
-        )
-        self._table_end = self._elf["e_shoff"] + table.size if table.size else 0
 
     @cached_property
-    def _sections(self) -> list[Any]:
-        with _parsing("ELF section table"):
-            return list(self._elf.iter_sections()) if self._table_end else []
+    def _sections(self) -> list[Section]:
+        return list(map(Section._make, _SECTION.iter_unpack(self._table)))
 
     @property
     def size(self) -> int:
         """How far it reaches into the window, which may go on past it."""
-        stored = (section for section in self._sections if section["sh_type"] != "SHT_NOBITS")
-        ends = [section["sh_offset"] + section["sh_size"] for section in stored]
+        ends = [each.offset + each.size for each in self._sections if each.type != NOBITS]
         return max(self._table_end, *(end for end in ends if end <= self._window.size), 1)
 
-    def named(self, name: str) -> list[Any]:
-        """The sections of this name. Most hosts have none, and thousands of others to parse."""
-        if not self._table_end or name.encode() not in self._section_names:
+    def named(self, name: str) -> list[Section]:
+        if not self._table:
             return []
-        return [section for section in self._sections if section.name == name]
+        names = self.content(self._section(self._names_index, "the sections' names")).read()
+        if (wanted := name.encode() + b"\0") not in names:
+            return []
+        return [section for section in self._sections if names.startswith(wanted, section.name)]
 
-    @cached_property
-    def _section_names(self) -> bytes:
-        with _parsing("ELF section table"):
-            return self._content(self._elf.get_section(self._elf.get_shstrndx())).read()
+    def content(self, section: Section) -> Window:
+        return self._window.part(section.offset, section.size, "a section")
 
-    def _content(self, section: Any) -> Window:
-        return self._window.part(
-            section["sh_offset"], section["sh_size"], f"section {section.name}"
-        )
-
-    def _of_type(self, *types: str) -> list[Any]:
-        sections = [section for section in self._sections if section["sh_type"] in types]
+    def _of_type(self, *types: int) -> list[Section]:
+        sections = [section for section in self._sections if section.type in types]
         # Overlapping sections could otherwise make a small file slow to read.
-        if sum(self._content(section).size for section in sections) > self._window.size:
+        if sum(self.content(section).size for section in sections) > self._window.size:
             raise ValueError("corrupt ELF section table: sections overlap")
         return sections
 
-    def kernels(self, choice: Choice) -> list[Found]:
-        system, abi = self._window.exactly(7, 2, "the ELF header")
-        flags = self._elf["e_flags"]
+    def kernels(self, choice: Choice) -> list[Compiled]:
+        abi, flags = self._abi, self._flags
         layout = _FEATURES if abi + 2 > 3 else _FEATURES_V3
         features = "".join(settings.get(flags & bits, "") for bits, settings in layout.items())
         processor = facts.processor_of_elf_machine(flags & 0xFF)
         if processor and not choice.takes(processor + features):
             return []
-        if system != _OSABI_AMDHSA or self._elf.elfclass != 64:
+        if self._system != _OSABI_AMDHSA:
             raise ValueError("this AMDGPU code object is not for amdhsa, so has no descriptors")
         if not 3 <= abi + 2 <= 6:
             raise ValueError(f"code object version {abi + 2} is not supported, only 3 to 6")
@@ -135,51 +149,58 @@ class Elf:
             for name, entry in entries.items()
         ]
         strings = self.named(".debug_str") if len(found) == 1 else []
-        if any(self._content(section).find(_TRITON) is not None for section in strings):
-            return [replace(found[0], has_dynamic_lds=True)]  # as all of Triton's LDS is
+        if any(self.content(section).has(_TRITON) for section in strings):
+            return [found[0]._replace(open_lds=True)]  # as all of Triton's LDS is dynamic
         return found
 
-    def _metadata(self) -> list[Any]:
-        documents = []
-        for section in self._of_type("SHT_NOTE"):
-            if section["sh_size"] > MAX_METADATA:
+    def _metadata(self) -> Iterator[Any]:
+        for section in self._of_type(_NOTE):
+            if section.size > MAX_METADATA:
                 raise ValueError(f"the metadata is over the limit of {MAX_METADATA >> 20} MiB")
-            with _parsing("AMDGPU metadata"):
-                documents += [
-                    # Tensile's tuning notes have integer keys. Arguments are most of the bulk.
-                    msgpack.unpackb(
-                        note["n_descdata"], strict_map_key=False, object_hook=without_arguments
-                    )
-                    for note in section.iter_notes()
-                    if note["n_name"] == "AMDGPU" and note["n_type"] == _NT_AMDGPU_METADATA
-                ]
-        return documents
+            notes, at = self.content(section), 0
+            while at + 12 < notes.size:
+                name_size, size, kind = struct.unpack("<3I", notes.exactly(at, 12, "a note"))
+                owner, start = notes.at_most(at + 12, 7), at + 12 + name_size + -name_size % 4
+                at = start + size + -size % 4
+                if owner == b"AMDGPU\0" and kind == _NT_AMDGPU_METADATA:
+                    yield _unpacked(notes.exactly(start, size, "the AMDGPU metadata"))
 
     def _descriptors(self) -> dict[str, bytes]:
         """Each kernel's descriptor, by its symbol without `.kd`."""
         descriptors = {}
-        for table in self._of_type("SHT_DYNSYM", "SHT_SYMTAB"):
-            # Unpacked here, because pyelftools takes far longer over each symbol.
-            names = self._content(self._section(table["sh_link"], "a symbol table's names")).read()
-            symbols = self._content(table).read()
+        for table in self._of_type(_DYNSYM, _SYMTAB):
+            names = self.content(self._section(table.link, "a symbol table's names")).read()
+            symbols = self.content(table).read()
             whole = symbols[: len(symbols) - len(symbols) % _SYMBOL.size]
             for start, index, value in _SYMBOL.iter_unpack(whole):
-                end = names.find(b"\0", start)
-                if index == 0 or not names.endswith(b".kd", start, end):
+                if not index or not names.endswith(b".kd", start, end := names.find(b"\0", start)):
                     continue
                 name = names[start : end - 3].decode(errors="replace")
                 if name not in descriptors:
-                    section = self._section(index, name)
-                    # In an unlinked object a symbol's value is already relative to its section.
-                    base = 0 if self._elf["e_type"] == "ET_REL" else section["sh_addr"]
-                    content = self._content(section)
-                    descriptors[name] = content.exactly(value - base, _DESCRIPTOR.size, name)
+                    descriptors[name] = self.at_symbol(index, value, _DESCRIPTOR.size, name)
         return descriptors
 
-    def _section(self, index: int, what: str) -> Any:
+    def at_symbol(self, index: int, value: int, size: int, name: str) -> bytes:
+        """The bytes of the symbol with this section index and value."""
+        section = self._section(index, name)
+        # In an unlinked object a symbol's value is already relative to its section.
+        base = 0 if self._type == _ET_REL else section.address
+        return self.content(section).exactly(value - base, size, name)
+
+    def _section(self, index: int, what: str) -> Section:
         if index >= len(self._sections):
             raise ValueError(f"corrupt: no section holds {what}")
         return self._sections[index]
+
+
+def _unpacked(data: bytes) -> Any:
+    # Arguments are most of the bulk. Dropping them as they come saves memory, but costs time.
+    hook = without_arguments if len(data) > 1 << 20 else None
+    try:
+        # Tensile's tuning notes have integer keys.
+        return msgpack.unpackb(data, strict_map_key=False, object_hook=hook)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise ValueError(f"cut off or corrupt AMDGPU metadata: {error!r}") from None
 
 
 def _descriptor(data: bytes, target_id: str, gpu: Target | None) -> Descriptor:

@@ -1,19 +1,42 @@
-"""The output of -Rpass-analysis=kernel-resource-usage, amid the rest of a build log."""
+"""What compilers print, amid the rest of a build log or pasted from one.
+
+That is the remarks of -Rpass-analysis=kernel-resource-usage, the `; Kernel info:` comments of
+LLVM's AMDGPUAsmPrinter, and its error for too much LDS.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
-from occsweep.sources.compiled.record import Found, Report, WrongTarget, count
+from occsweep.sources.compiled.record import Compiled, Report, WrongTarget, count
+from occsweep.sources.symbols import demangle
+from occsweep.sources.window import Marker, Window
 
-MARKER = re.compile(
-    rb"(?:remark|:\d+:\d+): (?:\x1b\[[0-9;]*m| ){0,20}"
-    rb"(?:Function Name: [\w.$]|Occupancy \[waves/SIMD\]: \d)"
+_REMARKS = Marker(
+    (b"Function Name: ", b"Occupancy [waves"),
+    re.compile(
+        rb"(?:remark|:\d+:\d+): (?:\x1b\[[0-9;]*m| ){0,20}"
+        rb"(?:Function Name: [\w.$]|Occupancy \[waves/SIMD\]: \d)"
+    ),
 )
+# Text that is copied from a web page may have no-break spaces.
+_BLOCKS = Marker(
+    (b"info:",),
+    re.compile(rb"Kernel\W{1,2}info:[^;]{1,100};\W{1,9}(?:codeLenInByte|\w*Num[SV]gprs)"),
+)
+# Source code quotes this error in its comments.
+_TOO_MUCH = (
+    r"(?m)^(?![ \t]*(?://|[*;]|# )).{0,1000}?local memory \((\d+)\) exceeds limit \((\d+)\)"
+    r" in (?:function )?'"
+)
+_ERRORS = Marker((b") exceeds limit (",), re.compile(_TOO_MUCH.encode()))
+MARKERS = (_REMARKS, _BLOCKS, _ERRORS)
+_UTF16_WORDS = tuple(text.encode("utf-16-le") for text in ("Function Name: ", "NumVgprs: "))
+IN_UTF16 = Marker(_UTF16_WORDS, re.compile(b""))
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_FIELDS = {
+_REMARK_FIELDS = {
     "Function Name": "kernel",
     "SGPRs": "sgprs_before_20",
     "TotalSGPRs": "sgprs",
@@ -25,8 +48,62 @@ _FIELDS = {
     "VGPRs Spill": "vgpr_spills",
     "LDS Size [bytes/block]": "lds",
 }
-_REMARK = re.compile(rf":\s+({'|'.join(map(re.escape, _FIELDS))}): (.*)")
+_REMARK = re.compile(rf":\s+({'|'.join(map(re.escape, _REMARK_FIELDS))}): (.*)")
 _LINE_AND_COLUMN = re.compile(r":\d+:\d+$")
+_BLOCK_FIELDS = {
+    "NumSgprs": "sgprs_before_20",
+    "TotalNumSgprs": "sgprs",
+    "NumVgprs": "vgprs",
+    "NumAgprs": "agprs",
+    "ScratchSize": "scratch",
+    "LDSByteSize": "lds",
+    "NumSGPRsForWavesPerEU": "padded_sgprs",
+    "NumVGPRsForWavesPerEU": "padded_vgprs",
+    "Occupancy": "reported_occupancy",
+}
+_BLOCK_FIELD = re.compile(rf";\s*({'|'.join(_BLOCK_FIELDS)}):\s*(\S+)")
+_HEADING = re.compile(r"(Kernel|Function)\sinfo:")
+_NAME = re.compile(r"(?:\.size\s|; -- Begin function)\s*([\w.$]+)")
+_ERROR = re.compile(_TOO_MUCH + r"(.*)'")
+
+
+def read_log(window: Window, target: Target, report: Report) -> list[Compiled]:
+    found = list(_remarks(window.lines(), target, report)) if window.has(_REMARKS) else []
+    if window.has(_BLOCKS):
+        found += _blocks(window.lines(), target)
+    if window.has(_ERRORS):
+        known = {demangle(each.kernel) for each in found}
+        failed = dict.fromkeys(_errors(window.lines(), target))
+        found += [each for each in failed if demangle(each.kernel) not in known]
+    return found
+
+
+def _errors(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
+    for line in lines:
+        if "exceeds limit" in line and (match := _ERROR.match(_COLOUR.sub("", line))):
+            lds, name = count(int(match[1][:30]), "the LDS size"), match[3]
+            if lds <= target.hardware.lds_per_workgroup and not target.base:
+                raise WrongTarget(target, f"it limits the LDS of {name} to {match[2]} bytes")
+            yield Compiled(
+                name, target.base or target.name, target.processor, lds, open_registers=True
+            )
+
+
+def _blocks(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
+    """A block does not name its kernel, but the lines above it may."""
+    blocks: list[dict[str, str]] = []
+    fields: dict[str, str] = {}
+    name = ""
+    for line in lines:
+        if heading := _HEADING.search(line):
+            fields, name = {"kernel": name}, ""
+            if heading[1] == "Kernel":
+                blocks.append(fields)
+        elif field := _BLOCK_FIELD.search(line):
+            fields.setdefault(_BLOCK_FIELDS[field[1]], field[2])
+        elif named := _NAME.search(line):
+            name = named[1]
+    return (_printed_kernel(block, target) for block in blocks)
 
 
 def _place(prefix: str) -> str | None:
@@ -41,7 +118,7 @@ def _place(prefix: str) -> str | None:
     return word.lstrip("0123456789:.")  # nothing is left of a time
 
 
-def read_remarks(lines: Iterable[str], target: Target, report: Report) -> Iterator[Found]:
+def _remarks(lines: Iterable[str], target: Target, report: Report) -> Iterator[Compiled]:
     # By source location, since the jobs of a parallel build interleave their lines.
     pending: dict[str, dict[str, str]] = {}
     for number, line in enumerate(lines, 1):
@@ -49,7 +126,7 @@ def read_remarks(lines: Iterable[str], target: Target, report: Report) -> Iterat
         place = _place(line[: match.start()]) if match else None
         if match is None or place is None:
             continue
-        key, value = _FIELDS[match[1]], match[2].split(" [-Rpass")[0].strip()
+        key, value = _REMARK_FIELDS[match[1]], match[2].split(" [-Rpass")[0].strip()
         fields = pending.pop(place, {})
         try:
             if key == "kernel":
@@ -60,7 +137,7 @@ def read_remarks(lines: Iterable[str], target: Target, report: Report) -> Iterat
             elif key == "lds" and not fields:
                 raise ValueError(f"line {number}: a kernel's first remarks are cut off or mixed up")
             elif key == "lds":  # the last line, which only kernels have
-                yield printed_kernel(fields | {key: value}, target)
+                yield _printed_kernel(fields | {key: value}, target)
             elif fields:
                 pending[place] = fields | {key: value}
         except WrongTarget:
@@ -80,7 +157,7 @@ def _check_ended(fields: dict[str, str]) -> None:
         raise ValueError(f"the remarks for {fields['kernel']} are cut off or mixed with others")
 
 
-def printed_kernel(fields: dict[str, str], target: Target) -> Found:
+def _printed_kernel(fields: dict[str, str], target: Target) -> Compiled:
     """A kernel from the counts that the compiler printed for it."""
     name = fields.pop("kernel")
     shown = name or "a kernel"
@@ -101,7 +178,7 @@ def printed_kernel(fields: dict[str, str], target: Target) -> Found:
     if "agprs" not in numbers and "scratch" in numbers and target.agprs != "none":
         raise WrongTarget(target, f"it does not count the AGPRs of {shown}, and {target} has them")
     used = kernel_for(target).total_vgprs(numbers["vgprs"], numbers.get("agprs", 0))
-    found = Found(
+    found = Compiled(
         kernel=name,
         target=target.base or target.name,
         built_for=target.processor,
@@ -110,7 +187,7 @@ def printed_kernel(fields: dict[str, str], target: Target) -> Found:
         sgprs=numbers["sgprs"],
         used_vgprs=count(used, f"the VGPR total of {shown}"),
         used_sgprs=numbers["sgprs"],
-        lds=numbers["lds"],
+        static_lds=numbers["lds"],
         scratch=numbers.get("scratch"),
         vgpr_spills=numbers.get("vgpr_spills"),
         sgpr_spills=numbers.get("sgpr_spills"),
@@ -119,4 +196,4 @@ def printed_kernel(fields: dict[str, str], target: Target) -> Found:
     )
     if {"padded_vgprs", "padded_sgprs"} <= numbers.keys():
         return found.padded_to(target, numbers["padded_vgprs"], numbers["padded_sgprs"])
-    return found
+    return found._replace(reported_vgprs=found.vgprs, reported_agprs=found.agprs)

@@ -1,7 +1,6 @@
 """One kernel as a reader finds it, and how its descriptor and metadata combine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,44 +27,55 @@ class WrongTarget(ValueError):
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Compiled(NamedTuple):
+    """A compiled kernel. To keep a new field in saved tables, list it in `table.RECORDED`."""
+
     kernel: str
     target: str
     built_for: str  # the processor that the file names, which may be a generic one
-    vgprs: int  # these three are what the GPU allocates
-    agprs: int
-    sgprs: int | None
-    used_vgprs: int  # a total
-    used_sgprs: int | None
-    lds: int
-    scratch: int | None
-    vgpr_spills: int | None
-    sgpr_spills: int | None
+    static_lds: int
+    vgprs: int | None = None  # these three are what the GPU allocates
+    agprs: int | None = None
+    sgprs: int | None = None
+    used_vgprs: int | None = None  # a total
+    used_sgprs: int | None = None
+    scratch: int | None = None
+    vgpr_spills: int | None = None
+    sgpr_spills: int | None = None
     features: str | None = None
     min_wg_size: int | None = None  # the sizes that it was compiled for
     max_wg_size: int | None = None
-    wg_size_source: str = "unknown"  # or "required" or "bound"
-    padded: bool | None = None  # whether it allocates more than it uses; None until that is known
-    has_dynamic_lds: bool = False  # whether its launch adds LDS, of a size that is not known
-    # From logs.
+    padded: bool | None = None  # whether it allocates more than it uses; None if that is not known
+    open_lds: bool = False  # whether its launch adds LDS, of a size that is not known
+    open_registers: bool = False  # whether it may allocate more than these counts
+    # From the file around it, and from the caller.
+    file: str = ""
+    name: str | None = None
+    launch_size: int | None = None
+    dynamic_lds: int = 0
+    triton_config: str | None = None
+    # What a log printed. The counts are here only if the log does not show their padding.
     reported_occupancy: int | None = None
+    reported_vgprs: int | None = None
+    reported_agprs: int | None = None
+    before_llvm_20: bool = False
+    # What follows from that, for the chosen release and launch.
     reported_llvm: int | None = None  # a release that prints this, if the chosen one cannot
     reported_wg_size: int | None = None  # a size that gives this, if an open size does not
+    best_allowed_size: int | None = None  # that size, if no size that is allowed gives more
     most_sgprs: int | None = None  # what it allocates if it is padded in a way that does not show
-    before_llvm_20: bool = False
 
-    def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Found":
+    def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Compiled":
         """The kernel of a log, with at least this total of VGPRs and these SGPRs allocated."""
-        used_sgprs = self.used_sgprs or 0
+        used_vgprs, used_sgprs = max(self.used_vgprs or 0, 1), self.used_sgprs or 0
         if not target.sgpr_file:
             sgprs = 0
-        padded = vgprs > max(self.used_vgprs, 1) or sgprs > max(used_sgprs, 1)
-        found = replace(self, padded=padded, sgprs=max(sgprs, used_sgprs) if padded else used_sgprs)
-        if vgprs <= max(self.used_vgprs, 1):
+        padded = vgprs > used_vgprs or sgprs > max(used_sgprs, 1)
+        found = self._replace(padded=padded, sgprs=max(sgprs, used_sgprs) if padded else used_sgprs)
+        if vgprs <= used_vgprs:
             return found
-        vgprs, agprs = _split(target, vgprs, self.agprs)
-        return replace(found, vgprs=vgprs, agprs=agprs)
+        vgprs, agprs = _split(target, vgprs, self.agprs or 0)
+        return found._replace(vgprs=vgprs, agprs=agprs)
 
 
 class Descriptor(NamedTuple):
@@ -120,7 +130,7 @@ def kernel_entries(metadata: Any) -> dict[str, Mapping[str, Any]]:
         raise ValueError("the AMDGPU metadata has no list of kernels")
     if not all(isinstance(e, dict) and isinstance(e.get(".symbol"), str) for e in entries):
         raise ValueError("a kernel in the AMDGPU metadata has no .symbol")
-    return {entry[".symbol"].removesuffix(".kd"): without_arguments(entry) for entry in entries}
+    return {entry[".symbol"].removesuffix(".kd"): entry for entry in entries}
 
 
 def _block_of(amount: int, block: int) -> range:
@@ -143,7 +153,7 @@ def _split(target: Target, total: int, agprs: int) -> tuple[int, int]:
     return vgprs, max(agprs, total - MAX_REGISTER_CLASS)
 
 
-def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Found:
+def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Compiled:
     """The descriptor decides, since waves-per-eu pads it and not the metadata.
 
     It holds only rounded counts, so within its rounding the metadata gives the exact one.
@@ -180,7 +190,7 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
     required = count(prod(count(size, what) for size in sizes), what)
     largest = required or stated(".max_flat_workgroup_size") or None
     sgprs = sgprs and min(sgprs, target.max_sgprs)  # rounding must not stop a launch
-    return Found(
+    return Compiled(
         kernel=name,
         target=target.name,
         built_for=descriptor.built_for,
@@ -190,13 +200,12 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Foun
         sgprs=sgprs,
         used_vgprs=min(used, total),
         used_sgprs=sgprs and min(used_sgprs, sgprs),
-        lds=count(descriptor.lds, f"the LDS size of {name}"),
+        static_lds=count(descriptor.lds, f"the LDS size of {name}"),
         scratch=count(descriptor.scratch, f"the scratch size of {name}"),
         vgpr_spills=stated(".vgpr_spill_count"),
         sgpr_spills=stated(".sgpr_spill_count"),
         min_wg_size=largest and (required or 1),
         max_wg_size=largest,
-        wg_size_source="required" if required else "bound" if largest else "unknown",
         padded=total > used or (sgprs or 0) > (used_sgprs or 0),
-        has_dynamic_lds=bool(entry.get(".args")),
+        open_lds=bool(without_arguments(dict(entry)).get(".args")),
     )

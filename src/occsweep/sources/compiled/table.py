@@ -1,129 +1,135 @@
-"""From paths to a table of compiled kernels, and to what the route needs for their figures."""
+"""Compiled kernels, with the caller's launch, as the one table of kernels."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from occsweep import facts
-from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
-from occsweep.facts.releases import check_release
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
 from occsweep.kernel.columns import NONE
-from occsweep.kernel.values import check_value
-from occsweep.rows.inputs import Input
-from occsweep.rows.ranges import Doubts
+from occsweep.rows.arrays import Counts, from_ascii, from_counts, from_numpy, from_values, to_counts
+from occsweep.rows.ranges import KernelTable, with_counts
 from occsweep.rows.route import Kernels, results
-from occsweep.rows.targets import RowTargets, encode, resolve_targets
-from occsweep.sources.compiled.choice import features_in
-from occsweep.sources.compiled.printed import explained
-from occsweep.sources.opener import FULL_SCHEMA, KERNEL_INPUTS, Reader, Source
+from occsweep.rows.targets import RowTargets
+from occsweep.sources.compiled.printed import reconcile_with_log
+from occsweep.sources.compiled.record import Compiled, count
+from occsweep.sources.options import Options
+from occsweep.sources.symbols import demangle
 
-Numbers = NDArray[np.int32]
-
-
-def numbers(column: pa.ChunkedArray) -> Numbers:
-    """An integer column, with NONE for null."""
-    values: Numbers = column.fill_null(NONE).to_numpy()
-    return values
-
-
-def as_input(values: NDArray[Any]) -> Input:
-    return Input(values.astype(np.int32), checked=True)
-
-
-@dataclass(frozen=True)
-class Build:
-    """Compiled kernels, each with its launch on its target."""
-
-    table: pa.Table  # in the reader's FULL_SCHEMA
-    compiled: Kernels  # the inputs of the compiler's figures
-    launched: Kernels  # the inputs of residency, at their most favourable where they are open
-    doubts: Doubts  # about `launched`
-    forbidden: NDArray[np.bool_]  # whether the kernel was not compiled for its launch size
-    files: Sequence[str]  # all that were read
-
-    @classmethod
-    def on(cls, table: pa.Table, targets: RowTargets, files: Sequence[str] = ()) -> "Build":
-        """The kernels of `table` on these targets, which need not be the ones that it names."""
-        stated = Kernels(targets, {key: as_input(numbers(table[key])) for key in KERNEL_INPUTS})
-        size, least, most = (numbers(table[k]) for k in ("wg_size", "min_wg_size", "max_wg_size"))
-        forbidden = (most != NONE) & ((size < least) | (size > most))
-
-        # A bound is taken as the size. Where it does not fit, the size may be any smaller one.
-        fit = results(stated, ["launchable", "best_wg_size"])
-        best = numbers(fit["best_wg_size"])
-        is_range = numbers(table["wg_min"]) < size
-        shrunk = is_range & ~fit["launchable"].to_numpy() & (best != NONE)
-        largest = np.select([shrunk, size == NONE], [size, MAX_WG_SIZE], NONE).astype(np.int32)
-        # A log's figure is the highest of any size that is allowed, but only from LLVM 20 on.
-        printed_for = numbers(table["reported_wg_size"])
-        held = (printed_for != NONE) & ~table["before_llvm_20"].to_numpy()
-        # The route knows only one way to forbid a size: being above the hardware's limit.
-        too_large = np.maximum(size, MAX_WG_SIZE + 1)
-        launch = np.select([forbidden, shrunk, held], [too_large, best, printed_for], size)
-        launched = stated.with_inputs({"wg_size": as_input(launch)})
-
-        worst = {}
-        if table["most_sgprs"].null_count < len(table):
-            most_sgprs = np.maximum(numbers(table["most_sgprs"]), numbers(table["sgprs"]))
-            worst["sgprs"] = launched.with_inputs({"sgprs": as_input(most_sgprs)})
-        if (is_open := table["has_dynamic_lds"].to_numpy()).any():
-            lds, limit = numbers(table["lds"]), targets.each(lambda t: t.hardware.lds_per_workgroup)
-            most_lds = np.where(is_open, np.maximum(lds, limit), lds)
-            worst["lds"] = launched.with_inputs({"lds": as_input(most_lds)})
-
-        compiled = stated.with_inputs(
-            {"wg_size": as_input(np.where(printed_for == NONE, size, printed_for))}
-        )
-        return cls(table, compiled, launched, Doubts(worst, largest), forbidden, files)
+KERNEL_INPUTS = ("wg_size", "wg_min", "vgprs", "agprs", "sgprs", "lds")
+SIZE_SOURCES = ("launch", "unknown", "required", "bound")
+# What users see of each kernel.
+SCHEMA = pa.schema({
+    **dict.fromkeys(("file", "kernel", "target"), pa.string()),
+    **dict.fromkeys(KERNEL_INPUTS, pa.int32()),
+    "wg_size_source": pa.string(),
+    "padded": pa.bool_(),
+    **dict.fromkeys(("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy"), pa.int32()),
+    **dict.fromkeys(("reported_llvm", "used_vgprs", "used_sgprs", "max_wg_size"), pa.int32()),
+    "static_lds": pa.int32(),
+    **dict.fromkeys(("recorded", "features", "name"), pa.string()),
+})  # fmt: skip
+# The other fields that a later command needs, which are saved in the column `recorded`.
+RECORDED = (
+    *("built_for", "min_wg_size", "open_lds", "open_registers", "triton_config"),
+    *("reported_vgprs", "reported_agprs", "before_llvm_20"),
+)
+TYPES = {name: pa.int32() for name in Compiled._fields} | {
+    **dict.fromkeys(("built_for", "triton_config"), pa.string()),
+    **{field.name: field.type for field in SCHEMA},
+}
 
 
-def read_build(
-    *paths: Source | Iterable[Source],
-    target: TargetLike | None = None,
-    wg_size: int | None = None,
-    dynamic_lds: int | None = None,
-    llvm: int | None = None,
-    on_error: Callable[[Exception], object] | None = None,
-) -> Build:
-    """The kernels in `paths`. The arguments are those of `inspect`."""
-    sources = [
-        source
-        for item in paths
-        for source in ([item] if isinstance(item, str | bytes | os.PathLike) else item)
-    ]
-    if not sources:
-        raise ValueError("no path given")
-    given = None if target is None else facts.target(target, llvm=llvm)
-    release = given.llvm if given else check_release(llvm)
-    size = None if wg_size is None else check_value("wg_size", wg_size)
+def is_compiled(table: KernelTable) -> bool:
+    return table.compiled_size is not None
+
+
+def as_launched(found: Compiled, options: Options) -> Compiled:
+    """The caller's launch replaces the file's own. Raises `WrongTarget` for a log."""
+    if options.wg_size:
+        found = found._replace(launch_size=options.wg_size)
+    if options.dynamic_lds is not None:
+        found = found._replace(dynamic_lds=options.dynamic_lds, open_lds=False)
+    if found.dynamic_lds:
+        count(found.static_lds + found.dynamic_lds, f"the LDS size of {found.kernel}")
+    return reconcile_with_log(found, options.llvm) if found.reported_occupancy else found
+
+
+def compiled_table(kernels: Sequence[Compiled], options: Options) -> KernelTable:
+    """Its columns are those of SCHEMA, and the other fields of `Compiled`."""
 
     @cache
-    def target_named(name: str) -> Target:
-        if given and name in (given.base, given.name):
-            return given
-        return facts.target(name, llvm=release)
+    def recorded(values: tuple[object, ...]) -> str:
+        pairs = zip(RECORDED, values, strict=True)
+        kept = (
+            (k, int(v) if v is True else v) for k, v in pairs if v is not None and v is not False
+        )
+        return " ".join(f"{key}={value}" for key, value in kept)
 
-    reader = Reader(
-        target=given,
-        features=features_in(target.lower()) if isinstance(target, str) else None,
-        target_named=target_named,
-        wg_size=size,
-        dynamic_lds=None if dynamic_lds is None else check_value("dynamic_lds", dynamic_lds),
-        from_log=lambda found: explained(found, release, size),
+    fields = zip(*kernels, strict=True) if kernels else [()] * len(Compiled._fields)
+    values: dict[str, Sequence[Any]] = dict(zip(Compiled._fields, fields, strict=True))
+    places = {name: place for place, name in enumerate(dict.fromkeys(values["target"]))}
+    codes = [places[name] for name in values["target"]]
+    targets = RowTargets(tuple(map(options.target_for_code, places)), np.array(codes, np.int32))
+    values["target"] = [targets.distinct[code].name for code in codes]
+    demangled = cache(demangle)
+    values["name"] = [each.name or demangled(each.kernel) for each in kernels]
+    values["recorded"] = list(map(recorded, map(attrgetter(*RECORDED), kernels)))
+    return _on({name: from_values(each, TYPES[name]) for name, each in values.items()}, targets)
+
+
+def with_default_size(table: KernelTable, rows: Any, given: Any) -> KernelTable:
+    """The kernels, with the `given` sizes as the launch of those of `rows` that state none."""
+    sizes = np.full(len(table), NONE)
+    sizes[rows] = np.where(table.counts("wg_size")[rows] == NONE, given, NONE)
+    if (sizes == NONE).all():
+        return table
+    launch = from_counts(np.where(sizes == NONE, table.counts("launch_size"), sizes))
+    columns = dict(zip(table.columns.column_names, table.columns.columns, strict=True))
+    return _on(columns | {"launch_size": launch}, table.kernels.targets)
+
+
+def _on(columns: dict[str, pa.Array], targets: RowTargets) -> KernelTable:
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def counts(name: str) -> Counts:
+        return to_counts(table[name])
+
+    launch, least, most = map(counts, ("launch_size", "min_wg_size", "max_wg_size"))
+    is_launch = launch != NONE
+    size, smallest = np.where(is_launch, launch, most), np.where(is_launch, launch, least)
+    lds = counts("static_lds") + counts("dynamic_lds")
+    inputs = {"wg_size": size, "wg_min": smallest, "lds": lds}
+    source = np.select([is_launch, most == NONE, least == most], [0, 1, 2], 3)
+    columns |= {key: from_counts(each) for key, each in inputs.items()}
+    columns["wg_size_source"] = from_ascii(SIZE_SOURCES).take(from_numpy(source))
+    registers = {key: counts(key) for key in ("vgprs", "agprs", "sgprs")}
+    stated = with_counts(Kernels(targets, {}), **inputs, **registers)
+
+    # A bound is taken as the size. Where it does not fit, the size may be any smaller one.
+    launchable, best = map(to_counts, results(stated, ["launchable", "best_wg_size"]).columns)
+    shrunk = (smallest < size) & (launchable == 0) & (best != NONE)
+    # The route knows only one way to forbid a size: being above the hardware's limit.
+    forbidden = (most != NONE) & ((size < least) | (size > most))
+    launched = np.select(
+        [forbidden, shrunk, size == NONE],
+        [np.maximum(size, MAX_WG_SIZE + 1), best, counts("best_allowed_size")],
+        size,
     )
-    tables = [FULL_SCHEMA.empty_table()]
-    for source in sources:
-        problems: list[Exception] = []
-        tables += reader.tables(source, problems)
-        for problem in problems:
-            if on_error is None:
-                raise problem
-            on_error(problem)
-    table = pa.concat_tables(tables)
-    return Build.on(table, resolve_targets(*encode(table["target"]), target_named), reader.inputs)
+    open_registers = counts("open_registers") > 0
+    ranges = {
+        "wg_size": np.select([shrunk, size == NONE], [size, MAX_WG_SIZE], NONE),
+        "vgprs": np.where(open_registers, MAX_VALUE, NONE),
+        "sgprs": np.where(open_registers, MAX_VALUE, counts("most_sgprs")),
+        "lds": np.where(counts("open_lds") > 0, MAX_VALUE, NONE),
+    }
+    return KernelTable(
+        pa.Table.from_arrays(list(columns.values()), list(columns)),
+        with_counts(stated, wg_size=launched),
+        {key: each.astype(np.int32) for key, each in ranges.items() if (each != NONE).any()},
+        compiled_size=np.where(size == NONE, counts("reported_wg_size"), size),
+        forbidden=forbidden,
+    )

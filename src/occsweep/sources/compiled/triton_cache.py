@@ -1,53 +1,67 @@
 """Triton's cache: NAME.json beside NAME.hsaco and NAME.amdgcn tells how NAME is launched."""
 
 import json
+import os
+import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
+from zlib import crc32
 
+from occsweep.rows.files import PathLike
 from occsweep.sources.compiled.record import count
 
 _MAX_JSON = 16 << 20
 _CODE = (".hsaco", ".amdgcn")
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+_IR_SUFFIXES = (".source", ".ttir")  # the first is from before any optimisation
+_RANGE = re.compile(rb"tt\.make_range \{end = (\d+)")
+_ENTRY = re.compile(rb"tt\.func public .*")
+_ARGUMENT = re.compile(rb"%[\w.]+: ([^\s,)]+)(?: \{([^{}]*)\})?")
 
 
-class Launch(NamedTuple):
-    wg_size: int
-    dynamic_lds: int
-
-
-def launch_of(path: Path) -> Launch | None:
-    """The launch that the JSON beside a kernel states. All of Triton's LDS is dynamic."""
-    record = path.with_suffix(".json")
-    if not record.is_file() or record.stat().st_size > _MAX_JSON:
-        return None
+def launch_of(path: str, inputs: list[PathLike]) -> dict[str, Any]:
+    """The fields of `Compiled` that the JSON beside a kernel states. All of its LDS is dynamic."""
+    stem, suffix = os.path.splitext(path)
+    if not os.path.isfile(record := stem + ".json") or os.path.getsize(record) > _MAX_JSON:
+        return {}
+    name = os.path.basename(record)
     try:
-        fields = json.loads(record.read_bytes())
+        fields = json.loads(Path(record).read_bytes())
     except (ValueError, RecursionError) as error:
-        if path.suffix in _CODE:
-            raise ValueError(f"{record.name} beside it is cut off or corrupt: {error}") from None
-        return None
+        if suffix not in _CODE:
+            return {}
+        inputs.append(record)
+        raise ValueError(f"{name} beside it is cut off or corrupt: {error}") from None
     if not isinstance(fields, dict) or not {"shared", "num_warps"} <= fields.keys():
-        return None
+        return {}
+    inputs.append(record)
     target = fields.get("target")
     lanes = fields.get("warp_size", target.get("warp_size") if isinstance(target, dict) else None)
-    waves = count(fields["num_warps"], f"num_warps in {record.name}")
-    size = count(waves * count(lanes, f"warp_size in {record.name}"), "the workgroup size")
+    waves = count(fields["num_warps"], f"num_warps in {name}")
+    size = count(waves * count(lanes, f"warp_size in {name}"), "the workgroup size")
     if not size:
-        raise ValueError(f"{record.name} gives a workgroup size of 0")
-    return Launch(size, count(fields["shared"], f"shared in {record.name}"))
+        raise ValueError(f"{name} gives a workgroup size of 0")
+    launch = {"launch_size": size, "dynamic_lds": count(fields["shared"], f"shared in {name}")}
+    return launch | {"open_lds": False, "triton_config": _config(stem, fields)}
 
 
-def records_of(path: Path) -> list[str]:
-    """The JSON that is an input along with this file, if there is any."""
-    try:
-        is_input = launch_of(path) is not None
-    except (ValueError, OSError):
-        is_input = True
-    return [str(path.with_suffix(".json"))] if is_input else []
+def _config(stem: str, fields: dict[str, Any]) -> str:
+    """Digests of an entry's options, its `tl.arange` sizes and its arguments' types, joined by -.
+
+    The entry's own hash covers the source, so any edit changes it. Its JSON has no `tl.constexpr`
+    values, which show only as the sizes in the IR. Those are sorted, as edits may reorder them.
+    """
+    paths = (Path(stem + suffix) for suffix in _IR_SUFFIXES)
+    ir = next((path.read_bytes() for path in paths if path.is_file()), b"")
+    entry = _ENTRY.search(ir)
+    options = [fields.get(name) for name in _OPTIONS]
+    parts = options, sorted(_RANGE.findall(ir)), _ARGUMENT.findall(entry[0]) if entry else []
+    return "-".join(f"{crc32(repr(part).encode()):08x}" for part in parts)
 
 
-def code_for(path: Path) -> Path:
+def code_for(path: str) -> str:
     """The one file to read for a cache entry, given any of its three. Otherwise `path` itself."""
-    if path.suffix in (*_CODE, ".json") and path.with_suffix(".json").is_file():
-        return next((p for p in map(path.with_suffix, _CODE) if p.is_file()), path)
+    stem, suffix = os.path.splitext(path)
+    if suffix in (*_CODE, ".json") and os.path.isfile(stem + ".json"):
+        return next((stem + each for each in _CODE if os.path.isfile(stem + each)), path)
     return path

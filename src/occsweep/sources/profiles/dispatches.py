@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from occsweep.sources.tables.records import Agent, Chunk, Source, numbered, unambiguous
+from occsweep.sources.tables.records import Agent, Chunk, OpenTable, numbered, unambiguous
 
 _ROWS_PER_CHUNK = 1 << 14
 # Each row repeats its kernel's name, and a template's name can be very long.
@@ -38,8 +39,9 @@ def dispatch_source(
     agents: Mapping[Hashable, tuple[int, Agent]],
     symbols: Mapping[Hashable, Symbol],
     counters: Sequence[str],
-    batches: Callable[[int], Iterator[Sequence[Sequence[Any]]]],
-) -> Source:
+    batches: Callable[[int], Iterator[Sequence[tuple[Any, ...]]]],
+    key_type: pa.DataType,
+) -> OpenTable:
     """`agents` holds each GPU's logical node and facts.
 
     `batches` takes the most rows for one batch. A row is its keys into `agents` and `symbols`,
@@ -48,19 +50,20 @@ def dispatch_source(
     named = [(f"Agent {node}", agent) for node, agent in agents.values()]
     agent_table = _table([(name, agent.processor) for name, agent in named], _AGENT)
     symbol_table = _table(_without_bad_accum(list(symbols.values())), _SYMBOL)
-    agent_rows = {key: row for row, key in enumerate(agents)}
-    symbol_rows = {key: row for row, key in enumerate(symbols)}
+    agent_rows = _array(list(agents), "GPU", key_type)
+    symbol_rows = _array(list(symbols), "kernel", key_type)
     numbers = [(name, pa.int64()) for name in _NUMBERS] + [(c, pa.float64()) for c in counters]
     schema = pa.schema([*_AGENT, *_SYMBOL, *pa.schema(numbers)])
 
-    def table(rows: Sequence[Sequence[Any]]) -> pa.Table:
-        agent_keys, symbol_keys, *values = zip(*rows, strict=True)
+    row_type = pa.struct([("agent", key_type), ("symbol", key_type), *numbers])
+
+    def table(rows: Sequence[tuple[Any, ...]]) -> pa.Table:
+        agent_keys, symbol_keys, *values = _array(rows, "dispatch", row_type).flatten()
         columns = [
             *_look_up("GPU", agent_table, agent_rows, agent_keys).columns,
             *_look_up("kernel", symbol_table, symbol_rows, symbol_keys).columns,
-            *(_array(each, *field) for each, field in zip(values, numbers, strict=True)),
         ]
-        return pa.Table.from_arrays(columns, schema=schema)
+        return pa.Table.from_arrays([*columns, *values], schema=schema)
 
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
         longest = max((len(symbol.name or "") for symbol in symbols.values()), default=0)
@@ -71,7 +74,7 @@ def dispatch_source(
     loaded = None
     if len(processors := {agent.processor for _, agent in named}) == 1:
         loaded = symbol_table.append_column("target", pa.repeat(*processors, len(symbol_table)))
-    return Source(schema, read, unambiguous(named), loaded)
+    return OpenTable(schema, read, unambiguous(named), loaded)
 
 
 def _without_bad_accum(symbols: list[Symbol]) -> list[Symbol]:
@@ -95,10 +98,10 @@ def _array(values: Sequence[Any], name: str, kind: pa.DataType) -> pa.Array:
         raise ValueError(f"the profile has a bad {name}: {error}") from None
 
 
-def _look_up(
-    what: str, table: pa.Table, rows: Mapping[Hashable, int], keys: Sequence[Hashable]
-) -> pa.Table:
-    try:
-        return table.take(pa.array([rows[key] for key in keys], pa.int32()))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"a dispatch names a {what} that is not listed: {error}") from None
+def _look_up(what: str, table: pa.Table, known: pa.Array, keys: pa.Array) -> pa.Table:
+    rows = pc.index_in(keys, known)
+    if rows.null_count:
+        raise ValueError(
+            f"a dispatch names a {what} that is not listed: {keys.filter(rows.is_null())[0]}"
+        )
+    return table.take(rows)

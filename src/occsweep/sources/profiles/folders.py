@@ -10,15 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from occsweep.sources.compiled.walk import Seen, walk
+from occsweep.sources.files import File, Seen, errors_with_path, opened, walk
+from occsweep.sources.options import Options
 from occsweep.sources.profiles.columns import LaunchColumns, is_profilers_header
 from occsweep.sources.profiles.tally import Tally, tally
-from occsweep.sources.tables import header as names
 from occsweep.sources.tables.formats import open_table
-from occsweep.sources.tables.reader import TableOptions, naming
 from occsweep.sources.tables.records import OtherContent
 
-_TABLE = re.compile(r"(.+)(\.(?:csv|tsv|parquet|db|json))(?:\.gz)?")
+_TABLE = re.compile(r"(.+)(\.(?:csv|tsv|parquet|db|json))(?:\.(?:gz|zst|xz|bz2))?")
 # The files of one run, best first. The first two hold all that the others do.
 _KINDS = ("results.db", "results.json", "pmc_perf", "kernel_trace", "counter_collection")
 _WHOLE = _KINDS[:2]
@@ -28,7 +27,7 @@ _KIND = re.compile(
 )
 # A file with such a name is a profile, whatever is in it.
 _PROFILE = re.compile(r"(?:kernel_trace|counter_collection|^pmc_perf)\.|\d_results\.(?:db|json)")
-_WORKLOAD = re.compile(r"(?:results_)?pmc_perf(?:_\d+)?\.(?:csv|db)(?:\.gz)?")
+_WORKLOAD = re.compile(r"(?:results_)?pmc_perf(?:_\d+)?\.(?:csv|db)(?:\.(?:gz|zst|xz|bz2))?")
 _PASS = re.compile(r"(?:pmc|pass)_(\d+)")
 
 
@@ -43,25 +42,25 @@ class _File(NamedTuple):
     passes: Path | None
 
 
-class Found(NamedTuple):
-    path: Path | None  # None for a table in memory
+class Profile(NamedTuple):
+    path: Path
     # Whether an earlier file had the same dispatches. A repeat is read only for its counters.
     is_repeat: bool
     tally: Tally | None
 
 
-def profiles_in(folder: Path, options: TableOptions) -> Iterator[Found]:
+def profiles_in(folder: File, options: Options) -> Iterator[Profile]:
     """Every profile at any depth. Other files are passed over, and a broken profile raises."""
     read: dict[Hashable, str] = {}  # the kind of each run's first file
     counted_pass: dict[Path, int] = {}
     kind_by_earliest: dict[tuple[float, float], str] = {}
-    for file in sorted(_files(folder)):
+    for file in sorted(_files(Path(folder.content))):
         if read.get(file.run) in _WHOLE:
-            yield Found(file.path, True, None)
+            yield Profile(file.path, True, None)
             continue
         first_pass = counted_pass.get(file.passes) if file.passes else None
         is_repeat = file.run in read or first_pass not in (None, file.pass_number)
-        found = _read(file.path, is_repeat, options)
+        found = _read(folder, file.path, is_repeat, options)
         if found is None:
             continue
         if found.tally:
@@ -75,17 +74,17 @@ def profiles_in(folder: Path, options: TableOptions) -> Iterator[Found]:
         yield found
 
 
-def _read(path: Path, is_repeat: bool, options: TableOptions) -> Found | None:
+def _read(folder: File, path: Path, is_repeat: bool, options: Options) -> Profile | None:
     is_named = _PROFILE.search(path.name.lower())
-    with naming(path):
+    with errors_with_path(folder.name_of(str(path))):
         try:
-            with open_table(path, names.vocabulary(options.column)) as source:
+            with opened(path, folder) as file, open_table(file, options.column) as source:
                 header = source.schema.names
                 if not is_profilers_header(header) and not (is_named and header[-1] != "unknown"):
                     return None
                 if is_repeat and not LaunchColumns(header, options.column).may_measure:
-                    return Found(path, True, None)
-                return Found(path, is_repeat, tally(path, source, options))
+                    return Profile(path, True, None)
+                return Profile(path, is_repeat, tally(file, source, options))
         except OtherContent:
             if is_named:
                 raise

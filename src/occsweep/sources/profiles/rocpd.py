@@ -10,8 +10,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from occsweep.sources.profiles.dispatches import Symbol, dispatch_source
-from occsweep.sources.tables.records import Agent, OtherContent, Source
+from occsweep.sources.tables.records import Agent, OpenTable, OtherContent
 
 _IS_ROCPD = "SELECT 1 FROM sqlite_master WHERE name LIKE 'rocpd%'"
 _AGENTS = """
@@ -38,8 +40,8 @@ _DISPATCH = """
 
 
 @contextmanager
-def open_rocpd(content: Path | bytes) -> Iterator[Source]:
-    uri = f"{content.absolute().as_uri()}?mode=ro" if isinstance(content, Path) else ":memory:"
+def open_rocpd(content: str | bytes) -> Iterator[OpenTable]:
+    uri = f"{Path(content).absolute().as_uri()}?mode=ro" if isinstance(content, str) else ":memory:"
     with _explained(), closing(sqlite3.connect(uri, uri=True)) as database:
         if isinstance(content, bytes):
             database.deserialize(content)
@@ -56,7 +58,7 @@ def _explained() -> Iterator[None]:
         raise ValueError(f"not a whole rocpd database of schema 3: {error}") from None
 
 
-def _source(database: sqlite3.Connection) -> Source:
+def _source(database: sqlite3.Connection) -> OpenTable:
     agents: dict[Hashable, tuple[int, Agent]] = {
         key: (node, Agent.of(*described)) for key, node, *described in database.execute(_AGENTS)
     }
@@ -65,13 +67,13 @@ def _source(database: sqlite3.Connection) -> Source:
     }
     counters = [str(name) for (name,) in database.execute(_COUNTERS)]
 
-    def batches(size: int) -> Iterator[Sequence[Sequence[Any]]]:
+    def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
         with _explained():
             cursor = database.execute(_dispatch_query(len(counters)), counters)
             while rows := cursor.fetchmany(size):
                 yield rows
 
-    return dispatch_source(agents, symbols, counters, batches)
+    return dispatch_source(agents, symbols, counters, batches, pa.string())
 
 
 def _dispatch_query(counters: int) -> str:

@@ -1,7 +1,8 @@
 """rocprofv3's JSON, which can be gigabytes, so each of its lists is parsed as a stream."""
 
+import re
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -14,11 +15,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.sources.profiles.dispatches import Symbol, dispatch_source
-from occsweep.sources.tables.records import Agent, Source
+from occsweep.sources.tables.records import Agent, OpenTable
+from occsweep.sources.window import Window
 
 _GPU = 2  # ROCPROFILER_AGENT_TYPE_GPU
 _TRACED = "buffer_records.kernel_dispatch.item"
 _COUNTED = "callback_records.counter_collection.item"
+# To parse the file takes 50 times as long as to search it, so no list is parsed to find it empty.
+_PROCESS = re.compile(rb'"kernel_symbols"\s*:')
+_HAS_ITEMS = {
+    _TRACED: re.compile(rb'"kernel_dispatch"\s*:\s*\[\s*\{'),
+    _COUNTED: re.compile(rb'"dispatch_data"\s*:'),
+}
 
 
 @contextmanager
@@ -34,25 +42,27 @@ def _explained() -> Iterator[None]:
         raise ValueError(f"not as rocprofv3 writes JSON: {error}") from None
 
 
-def read_json(from_start: Callable[[], pa.NativeFile]) -> Source:
+def read_json(file: pa.NativeFile, window: Window) -> OpenTable:
     def items(path: str) -> Iterator[Any]:
-        found: Iterator[Any] = ijson.items(from_start(), f"rocprofiler-sdk-tool.item.{path}")
-        return found
+        if path not in _HAS_ITEMS or window.find(_HAS_ITEMS[path]) is not None:
+            stream = file.get_stream(0, file.size())
+            yield from ijson.items(stream, f"rocprofiler-sdk-tool.item.{path}")
 
     with _explained():
-        processes = list(islice(items("agents"), 2))
-        if not processes:
-            raise KeyError("agents")
-        if len(processes) > 1:
+        if (first := window.find(_PROCESS)) and window.find(_PROCESS, first + 1):
             raise ValueError("this JSON joins several processes; give the file of each")
-        agents = _agents(processes[0])
+        if (listed := next(items("agents"), None)) is None:
+            raise KeyError("agents")
+        agents = _agents(listed)
         symbols: dict[Hashable, Symbol] = {
             each["kernel_id"]: _symbol(
                 each.get("formatted_kernel_name") or each["kernel_name"], each
             )
             for each in next(items("kernel_symbols"), [])
         }
-        names = {each["id"]["handle"]: each["name"] for each in next(items("counters"), [])}
+        has_counters = window.find(_HAS_ITEMS[_COUNTED]) is not None
+        described: Any = next(items("counters"), []) if has_counters else []
+        names = {each["id"]["handle"]: each["name"] for each in described}
         counters = _Counters(names)
         for record in items(_COUNTED) if names else ():
             info = record["dispatch_data"]["dispatch_info"]
@@ -60,7 +70,7 @@ def read_json(from_start: Callable[[], pa.NativeFile]) -> Source:
             if "arch_vgpr_count" in record:  # where ROCm 6.2 keeps the counts
                 symbols[info["kernel_id"]] = _symbol(symbols[info["kernel_id"]].name, record)
 
-    def batches(size: int) -> Iterator[Sequence[Sequence[Any]]]:
+    def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
         with _explained():
             # A run that only collects counters traces no dispatches.
             for records in (items(_TRACED), (each["dispatch_data"] for each in items(_COUNTED))):
@@ -70,8 +80,9 @@ def read_json(from_start: Callable[[], pa.NativeFile]) -> Source:
                     yield counters.added_to(batch)
                 if found:
                     return
+            next(items("(the end)"), None)  # a file that is cut off may have lost them all
 
-    return dispatch_source(agents, symbols, list(counters.values), batches)
+    return dispatch_source(agents, symbols, list(counters.values), batches, pa.uint64())
 
 
 def _agents(listed: Sequence[Any]) -> dict[Hashable, tuple[int, Agent]]:

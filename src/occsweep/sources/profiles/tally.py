@@ -1,12 +1,14 @@
 """A profile's dispatches, summed as they stream by for each kernel and launch shape."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from occsweep.sources.files import File
+from occsweep.sources.options import Options
 from occsweep.sources.profiles.columns import (
     COUNTERS,
     DISPATCH_ID_BITS,
@@ -16,8 +18,8 @@ from occsweep.sources.profiles.columns import (
 )
 from occsweep.sources.profiles.distinct import Numbering, Numbers, SeenKeys, rows_of
 from occsweep.sources.tables import cells
-from occsweep.sources.tables.reader import TableOptions, TableReader
-from occsweep.sources.tables.records import Chunk, Source, placing
+from occsweep.sources.tables.reader import TableReader
+from occsweep.sources.tables.records import Chunk, OpenTable, errors_with_row
 
 _BATCH_ROWS = 1 << 17
 _BATCH_BYTES = 16 << 20
@@ -33,7 +35,9 @@ SUMS = (
 class Tally(NamedTuple):
     """A row for each shape, where shapes whose cells are spelt differently are still apart."""
 
-    reader: TableReader  # of one chunk
+    file: str
+    reader: TableReader
+    shapes: Chunk
     kernel_names: pa.DictionaryArray
     agent_ids: pa.ChunkedArray
     # Threads, in a row for each dimension or in one for their product. NaN where it is not given.
@@ -44,16 +48,16 @@ class Tally(NamedTuple):
     earliest: tuple[float, float] | None
 
 
-def tally(path: Path | None, source: Source, options: TableOptions) -> Tally | None:
+def tally(file: File, source: OpenTable, options: Options) -> Tally | None:
     """None if the table has no rows."""
     columns = LaunchColumns(source.schema.names, options.column)
-    options = options._replace(column=without_launch_keys(options.column))
+    options = replace(options, column=without_launch_keys(options.column))
     # A reader of no rows finds a missing target or column before the long read does.
-    used = TableReader(path, source._replace(read=lambda _: iter(())), options).used
+    used = TableReader(file, source._replace(read=lambda _: iter(())), options).used
     inputs = [index for indices in used.values() for index in indices]
     counter = _Counter(columns, sorted({*inputs, *columns.grid, *columns.among("agent_id")}))
     for batch in _batches(source.read(None)):
-        with placing(batch):
+        with errors_with_row(batch):
             counter.add(batch)
     if not counter.shapes:
         return None
@@ -64,13 +68,15 @@ def tally(path: Path | None, source: Source, options: TableOptions) -> Tally | N
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
         yield shapes if indices is None else shapes._replace(table=table.select(indices))
 
-    with placing(shapes):
+    with errors_with_row(shapes):
         grid = [columns.whole_numbers(table, index) for index in columns.grid]
         size = [columns.whole_numbers(table, index) for index in used.get("wg_size", [])]
     absent = np.full(len(table), np.nan)
     agents = [table.column(index) for index in columns.among("agent_id")]
     return Tally(
-        TableReader(path, source._replace(read=read), options),
+        file.name,
+        TableReader(file, source._replace(read=read), options),
+        shapes,
         counter.kernel_names(),
         cells.texts(agents[0] if agents else pa.chunked_array([pa.nulls(len(table))])),
         np.stack(size or [absent]),

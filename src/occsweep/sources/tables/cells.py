@@ -1,11 +1,12 @@
 """From a table's cells, as people type and spreadsheets save them, to the kernel's inputs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from occsweep.errors import BadValue
 from occsweep.facts import MAX_VALUE
-from occsweep.kernel.columns import NONE
+from occsweep.kernel.columns import INPUTS, NONE
 from occsweep.kernel.values import check_value
 from occsweep.rows.inputs import checked, prepare
 from occsweep.text import parse_size
@@ -27,6 +28,9 @@ _GROUPED = re.compile(
 _NOT_FINITE = r"(?i)^[+-]?(?:nan|inf|infinity)$"  # as a counter is after a division by 0
 # Only LDS goes higher, so 85.333 VGPRs is a mean and 256.000 threads is 256.
 _MOST_COUNT = 4096
+# What rows.formats puts in a CSV's cell: a quote before a formula, and escapes for controls.
+_GUARD = r"^'[ \t\r]*[=@+\-\t\r]"
+_ESCAPE = r"\\x(0[0-8bcef]|[189][0-9a-f]|7f)"
 Marks = Literal["thousands", "decimals"]
 
 
@@ -44,6 +48,41 @@ def texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells without their padding, and null where they are empty."""
     text = pc.utf8_trim_whitespace(strings(column))
     return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def words(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_lower(texts(column))
+
+
+def unescaped(names: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Names without what writing them to a CSV adds."""
+    is_guarded = pc.match_substring_regex(names, _GUARD)
+    names = pc.if_else(is_guarded, pc.utf8_slice_codeunits(names, 1), names)
+    if not pc.any(pc.match_substring_regex(names, _ESCAPE)).as_py():
+        return names
+    plain = [re.sub(_ESCAPE, lambda m: chr(int(m[1], 16)), name) for name in names.to_pylist()]
+    return pa.chunked_array([plain], pa.string())
+
+
+@lru_cache(maxsize=4096)
+def recorded(cell: str | None, keys: Sequence[str], text: Sequence[str] = ()) -> dict[str, Any]:
+    """A cell of a saved table's `recorded`, like "a=1 b=2". Those not in `text` are counts."""
+    found: dict[str, Any] = {}
+    for key, _, value in (pair.partition("=") for pair in (cell or "").split()):
+        is_count = value.isdecimal() and len(value) < 11 and int(value) <= MAX_VALUE
+        if key not in keys or not (is_count or key in text):
+            problem = f"{key[:60]!r} is damaged, or from a later release; save the table again"
+            raise BadValue("recorded", None, problem)
+        found[key] = value if key in text else int(value)
+    return found
+
+
+def named_numbers(key: str, name: str, column: pa.ChunkedArray) -> NDArray[np.int32]:
+    """`numbers`, for a column of this name. A key that is no input may be as large as LDS."""
+    try:
+        return numbers(key if key in (*INPUTS, "wave_size") else "lds", column)
+    except BadValue as error:
+        raise BadValue(name.strip(), error.row, error.problem) from None
 
 
 def _is_plain(text: pa.ChunkedArray) -> bool:

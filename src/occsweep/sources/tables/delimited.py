@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,8 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from occsweep.errors import BadValue
+from occsweep.kernel.columns import NONE
+from occsweep.sources.tables.cells import numbers
 from occsweep.sources.tables.header import normal
-from occsweep.sources.tables.records import Chunk, OtherContent, Source
+from occsweep.sources.tables.records import Chunk, OpenTable, OtherContent
 
 MAX_TITLE_LINES = 100
 MAX_ROW_BYTES = 1 << 20
@@ -24,6 +28,9 @@ _BLOCK_BYTES_PER_COLUMN = 1 << 10
 _MAX_BLOCK_BYTES = 16 << 20
 _BREAK = re.compile(r"[\r\n]+")
 _NUMBER = re.compile(r'[\s"]*[0-9][0-9.,\s]*(?:[km]i?b?)?[\s"]*', re.IGNORECASE)
+# A last row that is labelled like the first is a total. The second may be a kernel's name.
+_TOTAL = re.compile(r"(?:Totals?|TOTALS?|(?i:grand totals?|totals?:|sum:))")
+_MAY_BE_TOTAL = re.compile(r"totals?|sum", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -33,19 +40,52 @@ class _Header(NamedTuple):
     end: int  # the offset of the line after it
 
 
-def read_delimited(from_start: Callable[[], pa.NativeFile], known: Set[str]) -> Source:
-    header = _find_header(from_start(), known)
+def read_delimited(file: pa.NativeFile, known: Set[str]) -> OpenTable:
+    header = _find_header(file.get_stream(0, file.size()), known)
     inputs = [index for index, name in enumerate(header.names) if normal(name) in known]
 
-    def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
-        stream = from_start()
-        stream.read(header.end)
+    def every_row(indices: Sequence[int] | None) -> Iterator[Chunk]:
+        stream = file.get_stream(header.end, file.size() - header.end)
         for chunk in _chunks(stream, header, indices or range(len(header.names))):
             if indices is None:
                 _check_quotes(chunk, header.separator, inputs)
             yield chunk
 
-    return Source(pa.schema([(name, pa.string()) for name in header.names]), read)
+    def without_total(indices: Sequence[int] | None) -> Iterator[Chunk]:
+        for table, rows in every_row(indices):
+            kept = int(np.searchsorted(rows, total or 0))
+            yield Chunk(table.slice(0, kept), rows[:kept])
+
+    counts = [index for index in inputs if normal(header.names[index]) != "target"]
+    if total := _total_row(file, header, counts, every_row(None)):
+        warnings.warn(f"row {total} is a total and not a kernel, so it is left out", stacklevel=1)
+    schema = pa.schema([(name, pa.string()) for name in header.names])
+    return OpenTable(schema, without_total if total else every_row)
+
+
+def _total_row(
+    file: pa.NativeFile, header: _Header, counts: Sequence[int], chunks: Iterator[Chunk]
+) -> int | None:
+    """The number of the last row, if a spreadsheet added it below the kernels."""
+    start = max(header.end, file.size() - MAX_ROW_BYTES // 16)
+    tail = file.read_at(file.size() - start, start).decode(errors="replace")
+    cells = _BREAK.split(tail.rstrip(f' \t\r\n"{header.separator}'))[-1].split(header.separator)
+    label = next(filter(None, (cell.strip(' "') for cell in cells)), "")
+    if not (_TOTAL.fullmatch(label) or _MAY_BE_TOTAL.fullmatch(label)):
+        return None
+    sums: Any = 0
+    last: Any = 0
+    rows, number = 0, None
+    for table, numbered in (chunk for chunk in chunks if len(chunk.table)):
+        rows, number = rows + len(table), int(numbered[-1])
+        if counts and not _TOTAL.fullmatch(label):
+            try:
+                values = np.array([numbers("lds", table.column(index)) for index in counts])
+            except BadValue:
+                return None
+            sums, last = sums + np.maximum(values, 0).sum(axis=1), values[:, -1]
+    adds_up = rows > 2 and bool(np.all((last == NONE) | (sums == 2 * last)))
+    return number if _TOTAL.fullmatch(label) or adds_up else None
 
 
 def _find_header(stream: pa.NativeFile, known: Set[str]) -> _Header:

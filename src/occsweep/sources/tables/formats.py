@@ -1,96 +1,71 @@
-"""A table in any format, as a stream of chunks. The content tells the format, not the name."""
+"""A table in any format, as a stream of chunks."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence, Set
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from occsweep.errors import BadType
-from occsweep.rows.files import PathLike
+from occsweep.sources.files import File
 from occsweep.sources.profiles.rocpd import open_rocpd
 from occsweep.sources.profiles.rocprofv3_json import read_json
 from occsweep.sources.tables.delimited import read_delimited
-from occsweep.sources.tables.records import Chunk, OtherContent, Source, numbered
+from occsweep.sources.tables.header import vocabulary
+from occsweep.sources.tables.records import Chunk, OpenTable, OtherContent, numbered
 
-GZIP, PARQUET, SQLITE = b"\x1f\x8b", b"PAR1", b"SQLite format 3\0"
-_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _CELLS_PER_BATCH = 1 << 20
 _BYTES_PER_BATCH = 16 << 20
 _FEWEST_ROWS = 1024
 
 
-class _ArrowStream(Protocol):
-    """Arrow, pandas and Polars tables all have this."""
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-TableLike = PathLike | bytes | _ArrowStream
-
-
-def is_in_memory(table: object) -> bool:
-    """Whether it is an Arrow, pandas or Polars table."""
-    return hasattr(table, "__arrow_c_stream__") or hasattr(table, "iloc")
-
-
-def path_of(table: TableLike) -> Path | None:
-    return Path(table) if isinstance(table, str | os.PathLike) else None
-
-
 @contextmanager
-def open_table(table: TableLike, known: Set[str]) -> Iterator[Source]:
-    """`known` holds column names by which to find the header of a text file."""
-    content = table if isinstance(table, bytes) else path_of(table)
-    if content is None:
-        yield _in_memory(table)
-        return
-    if isinstance(content, Path):
-        with content.open("rb") as file:  # whose errors, unlike pyarrow's, name the file plainly
-            if not file.seekable():
-                raise ValueError("a table must be a regular file, not a pipe")
-    with pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content) as file:
-        is_gzip = file.read_at(2, 0) == GZIP
-
-        def from_start() -> pa.NativeFile:
-            stream = file.get_stream(0, file.size())
-            return pa.CompressedInputStream(stream, "gzip") if is_gzip else stream
-
-        head = from_start().read(1024)
-        if is_gzip and head.startswith((PARQUET, SQLITE, GZIP)):
-            raise ValueError("only CSV, TSV and JSON are read gzipped; unpack it first")
-        if head.startswith(PARQUET):
-            yield _parquet(file)
-        elif head.startswith(SQLITE):
-            with open_rocpd(content) as source:
-                yield source
-        elif _JSON.match(head):
-            if b'"rocprofiler-sdk-tool"' not in head:  # its only key
-                raise OtherContent(
-                    "this JSON is not rocprofv3's; other tables must be CSV or Parquet"
-                )
-            yield read_json(from_start)
-        else:
-            yield read_delimited(from_start, known)
+def open_table(file: File, column: Mapping[str, str]) -> Iterator[OpenTable]:
+    """The names in `column` help to find the header of a text file."""
+    content = file.content
+    if file.kind == "memory":
+        yield in_memory(content)
+    elif file.kind == "json_rows":
+        yield in_memory(_json_rows(file.window.at_most(0, file.window.size)), first=1)
+    elif file.kind == "sqlite":
+        with open_rocpd(content) as table:
+            yield table
+    elif file.kind in ("parquet", "profile_json", "text"):
+        with pa.OSFile(content) if isinstance(content, str) else pa.BufferReader(content) as stream:
+            if file.kind == "text":
+                yield read_delimited(stream, vocabulary(column))
+            else:
+                yield _parquet(stream) if file.kind == "parquet" else read_json(stream, file.window)
+    elif file.kind == "json":
+        raise OtherContent("this JSON is not rocprofv3's, nor a list of rows")
+    elif not file.window.size:
+        raise OtherContent("the file is empty")
+    else:
+        raise OtherContent("not Parquet, SQLite, JSON, nor a table of text in UTF-8")
 
 
-def _in_memory(given: Any) -> Source:
-    if not is_in_memory(given):
-        raise BadType(f"expected a path, bytes, or a table in memory, not {type(given).__name__}")
-    table = pa.table(given)
+def _json_rows(text: bytes) -> pa.Table:
+    try:
+        rows = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the JSON is cut off or corrupt: {error}") from None
+    try:
+        return pa.table(pa.array(rows)) if rows else pa.table({})
+    except (OverflowError, TypeError, pa.ArrowException) as error:
+        raise OtherContent(f"the JSON is not a list of rows that are alike: {error}") from None
 
+
+def in_memory(table: pa.Table, first: int = 0) -> OpenTable:
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
-        yield Chunk(table if indices is None else table.select(indices), np.arange(len(table)))
+        yield Chunk(
+            table if indices is None else table.select(indices), first + np.arange(len(table))
+        )
 
-    return Source(table.schema, read)
+    return OpenTable(table.schema, read)
 
 
-def _parquet(file: pa.NativeFile) -> Source:
+def _parquet(file: pa.NativeFile) -> OpenTable:
     reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
     schema = reader.schema_arrow
     size = min(max(_CELLS_PER_BATCH // max(len(schema), 1), _FEWEST_ROWS), 1 << 17)
@@ -104,4 +79,4 @@ def _parquet(file: pa.NativeFile) -> Source:
         tables = (pa.Table.from_batches([batch]) for batch in batches)
         return numbered(table.select(names) if names else table for table in tables)
 
-    return Source(schema, read)
+    return OpenTable(schema, read)

@@ -1,27 +1,18 @@
 """The target of each row of a table."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from occsweep import facts
 from occsweep.errors import BadValue
 from occsweep.facts import Target
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
+from occsweep.sources.options import Options
 from occsweep.sources.tables.header import normal
 from occsweep.sources.tables.records import Agent
 from occsweep.sources.tables.sidecars import Sidecar, find_sidecar
-
-
-def stated_wave_size(name: object) -> int | None:
-    """The wave size in a target's name. Its `Target` cannot tell gfx1100-w32 from gfx1100."""
-    match = re.search(r"-w(32|64)\b", name.lower()) if isinstance(name, str) else None
-    return int(match[1]) if match else None
 
 
 class TargetFinder:
@@ -35,13 +26,11 @@ class TargetFinder:
         path: Path | None,
         header: Sequence[str],
         column: int | None,
-        given: Target | None,
-        llvm: int | None,
-        what_ifs: Sequence[Target],
+        options: Options,
         is_profile: bool,
     ) -> None:
-        self._header, self._given, self._llvm = header, given, llvm
-        self._what_ifs = {each.name: each for each in what_ifs}
+        given = options.target
+        self._header, self._given, self._options = header, given, options
         # The column that tells a row's GPU, if they can differ.
         self.column = column if is_profile or not given else None
         self.agents: Mapping[str, Agent] = {}
@@ -55,13 +44,20 @@ class TargetFinder:
                         self._use(sidecar)
         elif column is not None:
             self.origin = f"target from the column {header[column].strip()}"
-        elif path and (sidecar := find_sidecar(path)):
+        elif sidecar := self._sidecar(path):
             self.origin = f"target {self._use(sidecar)} from {sidecar.name}"
+        elif options.default_target:
+            self._given, self.origin = options.default_target, f"target {options.default_target}"
         else:
             raise ValueError(
                 "no target: give `target=`, add a target column, or keep the profiler's"
                 " sysinfo.csv or agent_info.csv beside the table"
             )
+
+    def _sidecar(self, path: Path | None) -> Sidecar | None:
+        with suppress(*[ValueError] if self._options.default_target else []):
+            return find_sidecar(path) if path else None
+        return None
 
     def _use(self, sidecar: Sidecar) -> str:
         found = sorted({agent.processor for agent in sidecar.agents.values()})
@@ -114,16 +110,4 @@ class TargetFinder:
             name = self.agents[name.lower()].processor
         if not name:
             raise ValueError("the cell is empty, and every row needs a target")
-        return self._what_ifs.get(name.lower()) or facts.target(name, llvm=self._llvm)
-
-
-def changed(
-    targets: RowTargets, rows: NDArray[np.bool_], change: Callable[[Target], Target]
-) -> RowTargets:
-    """`targets`, with `change` applied in `rows`."""
-    if not rows.any():
-        return targets
-    codes = np.zeros(len(rows), np.int32) if targets.codes is None else targets.codes
-    options = [(target, is_changed) for is_changed in (False, True) for target in targets.distinct]
-    codes = np.where(rows, codes + len(targets.distinct), codes).astype(np.int32)
-    return resolve_targets(options, codes, lambda pair: change(pair[0]) if pair[1] else pair[0])
+        return self._options.target_named(name)

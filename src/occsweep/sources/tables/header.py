@@ -20,6 +20,15 @@ _AGPR = re.compile(r"agpr|acc(?:um)?_?vgpr")
 _MODES = ("target", "wave_size")
 _KNOWN = {key: (key, *_PROFILERS.get(key, ())) for key in (*INPUTS, *_MODES)}
 _KNOWN["wave_size"] += ("wavefront_size",)
+# Radeon GPU Analyzer's statistics. Other tables give these names other meanings.
+_RGA = {
+    "target": "device",
+    "wg_size": "threads_per_workgroup",
+    "vgprs": "used_vgprs",
+    "sgprs": "used_sgprs",
+    "lds": "used_lds_bytes",
+}
+RGA_DIMENSIONS = tuple(f"cl_workgroup_{axis}_dimension" for axis in "xyz")
 
 
 def normal(name: str) -> str:
@@ -29,7 +38,20 @@ def normal(name: str) -> str:
 def vocabulary(mapping: Mapping[str, str]) -> set[str]:
     """The names by which a header row is recognised."""
     known = (name for names in _KNOWN.values() for name in names)
-    return {*known, *DIMENSIONS, *map(normal, mapping.values())}
+    return {*known, *DIMENSIONS, _RGA["lds"], *map(normal, mapping.values())}
+
+
+def is_header(line: bytes) -> bool:
+    cells = re.split(r"[,;\t|]", line.decode("utf-8-sig", "replace"))
+    return len(cells) > 1 and len(vocabulary({}).intersection(map(normal, cells))) > 1
+
+
+def is_rga(header: Sequence[str]) -> bool:
+    return set(_RGA.values()) <= set(map(normal, header))
+
+
+def is_saved_profile(header: Sequence[str]) -> bool:
+    return {"calls", "wg_shape", "grid_shape", "time_share"} <= set(map(normal, header))
 
 
 def is_profilers(key: str, name: str) -> bool:
@@ -45,7 +67,7 @@ class Matched(NamedTuple):
 def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     names = [normal(name) for name in header]
     used = {}
-    for key, name in mapping.items():
+    for key, name in {**(_RGA if is_rga(header) else {}), **mapping}.items():
         if key not in _KNOWN:
             raise ValueError(f"`column=` has {key!r}, but the inputs are {', '.join(_KNOWN)}")
         used[key] = mapped(key, name, header)

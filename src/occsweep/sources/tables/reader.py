@@ -1,123 +1,71 @@
-"""From a profiler's or a user's table to chunks of kernels, with what the table leaves open."""
+"""From a profiler's or a user's table to tables of kernels.
+
+A chunk is first read into values that no option has touched, and the options then settle those.
+`profile` saves the values, so that its table takes options as its source does.
+"""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from occsweep import facts
-from occsweep.errors import BadType, BadValue
-from occsweep.facts import MAX_VALUE, Target, TargetLike
+from occsweep.errors import BadValue
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
 from occsweep.kernel.columns import INPUTS, NONE
-from occsweep.kernel.values import check_value
-from occsweep.rows.ranges import Doubts
+from occsweep.rows.arrays import Counts
+from occsweep.rows.inputs import raise_bad_input
+from occsweep.rows.ranges import KernelTable, changed, with_counts
 from occsweep.rows.route import Kernels
-from occsweep.rows.targets import RowTargets
-from occsweep.sources.tables import cells, skews
-from occsweep.sources.tables import header as names
-from occsweep.sources.tables.doubts import with_doubts
-from occsweep.sources.tables.formats import TableLike, open_table, path_of
-from occsweep.sources.tables.gpus import TargetFinder, changed, stated_wave_size
+from occsweep.rows.targets import RowTargets, encode
+from occsweep.sources.files import File
+from occsweep.sources.options import Options
+from occsweep.sources.tables import cells, header, skews
+from occsweep.sources.tables.gpus import TargetFinder
 from occsweep.sources.tables.layouts import layout_of
-from occsweep.sources.tables.records import Chunk, Source, placing
-from occsweep.sources.tables.skews import Counts, Range, Rows, VgprCounts, capped
+from occsweep.sources.tables.records import Chunk, OpenTable, errors_with_row
 from occsweep.text import printable
 
 _MAIN_INPUTS = ("wg_size", "vgprs", "sgprs", "lds")
+# The values beside the inputs. Each is NONE where it is not known, and a flag is 1 or NONE.
+RECORDED = (
+    *("max_vgprs", "vgprs_if_full", "vgprs_if_halved"),
+    *("recorded_lds", "lds_is_rounded", "dynamic_lds"),
+    *("recorded_wave_size", "wave_size", "open_wave_size", "recorded_units"),
+)
+_UNUSED = {
+    "wg_size": "every row has its own workgroup size",
+    "wave_size": "no row can have that wave size",
+    "vgpr_counts": "no profiler halves the counts of these rows",
+}
 Columns = Mapping[int, pa.ChunkedArray]
-
-
-class TableOptions(NamedTuple):
-    """What the caller knows of a table; `annotate` describes each."""
-
-    target: Target | None = None
-    column: Mapping[str, str] = {}
-    dynamic_lds: int | None = None
-    wave_size: int | None = None
-    vgpr_counts: VgprCounts | None = None
-    llvm: int | None = None
-    what_ifs: Sequence[Target] = ()
-
-    @classmethod
-    def of(
-        cls,
-        target: TargetLike | None,
-        column: Mapping[str, str] | None,
-        dynamic_lds: int | None,
-        wave_size: int | None,
-        vgpr_counts: VgprCounts | None,
-        llvm: int | None,
-    ) -> "TableOptions":
-        """From the keywords of a public function."""
-        chosen = None if target is None else facts.target(target, llvm=llvm)
-        size = stated_wave_size(target) if wave_size is None else wave_size
-        return cls(chosen, column or {}, dynamic_lds, size, vgpr_counts, llvm)
-
-    def checked(self) -> "TableOptions":
-        if self.wave_size not in (None, 32, 64):
-            raise ValueError(f"`wave_size=` must be 32 or 64, not {self.wave_size!r}")
-        if self.vgpr_counts not in (None, *get_args(VgprCounts)):
-            raise ValueError(f"`vgpr_counts=` must be 'full' or 'halved', not {self.vgpr_counts!r}")
-        if self.dynamic_lds is None:
-            return self
-        return self._replace(dynamic_lds=check_value("dynamic_lds", self.dynamic_lds))
-
-
-class KernelChunk(NamedTuple):
-    table: pa.Table
-    # An open count has its least value. An open wave size is 32, though 64 can be the better one.
-    kernels: Kernels
-    doubts: Doubts
-
-
-@contextmanager
-def open_kernels(table: TableLike, options: TableOptions) -> Iterator["TableReader"]:
-    path, options = path_of(table), options.checked()
-    with ExitStack() as stack:
-        with naming(path):
-            source = stack.enter_context(open_table(table, names.vocabulary(options.column)))
-            reader = TableReader(path, source, options)
-        yield reader
-
-
-@contextmanager
-def naming(path: Path | None) -> Iterator[None]:
-    """Put the file's name before an error."""
-    try:
-        yield
-    except (ValueError, BadType, OSError, pa.ArrowException) as error:
-        if path is None or (isinstance(error, OSError) and error.filename):
-            raise
-        raise ValueError(printable(f"{path}: {error}")) from None
+Values = dict[str, Any]  # each is an array of counts, or one count for all rows
 
 
 class TableReader:
-    def __init__(self, path: Path | None, source: Source, options: TableOptions) -> None:
-        self._path, self._source, self._options = path, source, options
-        self.schema, self._header = source.schema, source.schema.names
+    def __init__(self, file: File, source: OpenTable, options: Options) -> None:
+        self._source, self._options = source, options
+        self._header = source.schema.names
+        self._places = {header.normal(name): at for at, name in enumerate(self._header)}
         # For each input, and "target" and "wave_size", the columns whose product it is.
-        self.used, self._near_misses = names.match_columns(self._header, options.column)
+        self.used, self._near_misses = header.match_columns(self._header, options.column)
         self._names = {
             key: "*".join(self._header[index].strip() for index in indices)
             for key, indices in self.used.items()
         }
-        self._layout = layout_of(self._header, self.used)
-        self._targets = TargetFinder(
-            path,
-            self._header,
-            self.used["target"][0] if "target" in self.used else None,
-            options.target,
-            options.llvm,
-            options.what_ifs,
-            self._layout.is_profile,
-        )
+        self._layout, self._is_rga = layout_of(self._header, self.used), header.is_rga(self._header)
+        self._is_saved = header.is_saved_profile(self._header) and not options.column
+        path = Path(file.path) if file.path else None
+        column = self.used["target"][0] if "target" in self.used else None
+        self._targets = TargetFinder(path, self._header, column, options, self._layout.is_profile)
         # By the `Agent_Id` cell in lower case, or under "" where the profile has one GPU.
         self.agents = source.agents or self._targets.agents
+        self._unused = {key for key in _UNUSED if getattr(options, key) not in (None, "full")}
         self._evidence = skews.VgprEvidence(self._layout, options.vgpr_counts)
         if self._evidence.is_needed(self._targets.possible_gpus()):
             self._survey()
@@ -134,12 +82,12 @@ class TableReader:
             chunks = self._source.read(indices)
         for chunk in (chunk for chunk in chunks if len(chunk.table)):
             columns = dict(zip(indices, chunk.table.columns, strict=True))
-            with placing(chunk, self._names):
+            with errors_with_row(chunk, self._names):
                 counts = (self._input(key, columns) for key in ("vgprs", "agprs"))
                 self._evidence.weigh(self._gpus(columns), *counts)
 
-    def description(self) -> str:
-        """Which columns are used, and what would settle those that leave an input open."""
+    def describe(self) -> None:
+        """Tell which columns are used, and what would settle those that leave an input open."""
         keys = [key for key in (*INPUTS, "wave_size") if key in self.used]
         used = ", ".join(f"{key}={self._names[key]}" for key in keys)
         parts = [f"columns used: {used}", self._targets.origin]
@@ -152,83 +100,166 @@ class TableReader:
             parts.append("rocprofv3 records only static LDS, so give the rest with `dynamic_lds=`")
         if dynamic and self._layout.is_profile and "lds" in self.used and not is_static:
             parts.append("`dynamic_lds=` is added to LDS that already has the dynamic part")
-        return printable("; ".join(parts))
+        self._options.note(printable("; ".join(parts)))
 
     def warn_of_near_misses(self) -> None:
         for key, name in sorted(self._near_misses.items()):
             advice = f"if the column {name!r} holds it, add `column={{'{key}': '{name}'}}`"
             warnings.warn(printable(f"{key} is left out; {advice}"), stacklevel=1)
 
-    def chunks(self) -> Iterator[KernelChunk]:
-        """The table's rows in order. No chunk is empty, and every kernel in it is valid."""
-        indices = {index for each in self.used.values() for index in each}
-        if self._targets.column is not None:
-            indices.add(self._targets.column)
-        with naming(self._path):
-            for chunk in (chunk for chunk in self._source.read(None) if len(chunk.table)):
-                with placing(chunk, self._names):
-                    read = self._kernels({index: chunk.table.column(index) for index in indices})
-                yield KernelChunk(chunk.table, *read)
+    def tables(self) -> Iterator[KernelTable]:
+        """The table's rows in order. No piece is empty, and every kernel in it is valid."""
+        chunk = None
+        for chunk in (chunk for chunk in self._source.read(None) if len(chunk.table)):
+            with errors_with_row(chunk, self._names):
+                table = _kernel_table(chunk.table, *self.values(chunk))
+            yield table
+        if chunk:
+            self.refuse_unused_options()
+
+    def refuse_unused_options(self) -> None:
+        for key in sorted(self._unused):
+            raise ValueError(f"`{key}=` cannot apply, since {_UNUSED[key]}")
+
+    def values(self, chunk: Chunk) -> tuple[RowTargets, Values]:
+        """Each row's target, its inputs and RECORDED, with the options applied."""
+        wanted = {index for each in self.used.values() for index in each}
+        wanted |= {self._places.get(name, 0) for name in header.RGA_DIMENSIONS if self._is_rga}
+        wanted |= set() if self._targets.column is None else {self._targets.column}
+        columns = {index: chunk.table.column(index) for index in wanted}
+        with errors_with_row(chunk, self._names):
+            gpus = self._gpus(columns)
+            targets = self._targets.asked(gpus)
+            values = self._as_recorded(columns, gpus, targets)
+            if self._is_saved:
+                values |= self._as_saved(chunk.table, values)
+            return self._settled(targets, values)
 
     def _gpus(self, columns: Columns) -> RowTargets:
         index = self._targets.column
         return self._targets.gpus(None if index is None else columns[index])
 
-    def _input(self, key: str, columns: Columns) -> Counts:
-        if key not in self.used:
+    def _input(self, key: str, columns: Columns, indices: list[int] | None = None) -> Counts:
+        if not (indices := indices or self.used.get(key)):
             return np.full(len(next(iter(columns.values()))), NONE, np.int32)
-        first, *others = (self._cells(key, columns, index) for index in self.used[key])
+        first, *others = (self._cells(key, columns[index], index) for index in indices)
         for factor in others:
             product = first.astype(np.int64) * np.where(factor == NONE, 1, factor)
-            first = np.where(first == NONE, NONE, capped(product))
+            first = np.where(first == NONE, NONE, skews.capped(product))
         return first
 
-    def _cells(self, key: str, columns: Columns, index: int) -> Counts:
-        try:
-            return cells.numbers(key, columns[index])
-        except BadValue as error:
-            raise BadValue(self._header[index].strip(), error.row, error.problem) from None
+    def _cells(self, key: str, column: pa.ChunkedArray, index: int) -> Counts:
+        if self._is_rga:  # it writes N/A for what it does not know, or 0 for a size
+            column = cells.words(column)
+            unknown = ["n/a", "0"] if key in ("wg_size", "wave_size") else ["n/a"]
+            column = pc.if_else(pc.is_in(column, pa.array(unknown)), None, column)
+        return cells.named_numbers(key, self._header[index], column)
 
-    def _kernels(self, columns: Columns) -> tuple[Kernels, Doubts]:
+    def _as_recorded(self, columns: Columns, gpus: RowTargets, targets: RowTargets) -> Values:
+        layout = self._layout
         wanted = (key for key in INPUTS if key in self.used or key in (*_MAIN_INPUTS, "agprs"))
-        values = {key: self._input(key, columns) for key in wanted}
-        gpus = self._gpus(columns)
-        targets, open_waves = self._in_wave_size(gpus, columns, values["vgprs"])
+        values: Values = dict.fromkeys(RECORDED, NONE)
+        values |= {key: self._input(key, columns) for key in wanted}
+        if dimensions := [self._places[n] for n in header.RGA_DIMENSIONS if n in self._places]:
+            required = self._input("wg_size", columns, dimensions) if self._is_rga else NONE
+            values["wg_size"] = np.where(required == NONE, values["wg_size"], required)
+        if layout.has_descriptor_sgprs:
+            values["sgprs"] = skews.usable_sgprs(values["sgprs"], targets)
+        values["recorded_lds"] = values["lds"]
+        values["lds_is_rounded"] = 1 if layout.lds_is_rounded else NONE
+        values["dynamic_lds"] = NONE if layout.lds_may_be_static else 0
 
-        vgprs, values["agprs"] = self._evidence.totals(gpus, values["vgprs"], values["agprs"])
+        has_choice = targets.each(facts.has_wgp_mode)
+        if "wave_size" in self.used and has_choice.any():
+            sizes = self._input("wave_size", columns)
+            if (bad := has_choice & ~np.isin(sizes, [NONE, 32, 64])).any():
+                problem = f"{sizes[bad][0]} is neither 32 nor 64"
+                raise BadValue("wave_size", int(bad.argmax()), problem)
+            is_filler = ~has_choice | ((sizes == 32) & layout.wave32_may_be_filler)
+            values["wave_size"] = values["recorded_wave_size"] = np.where(is_filler, NONE, sizes)
+        if layout.has_descriptor_vgprs and not layout.is_old_v1:
+            shown = gpus.each(facts.has_wgp_mode) & skews.is_wave64(values["vgprs"])
+            sizes = values["wave_size"]
+            values["wave_size"] = np.where((sizes == NONE) & shown, 64, sizes)
+        if layout.is_profile or self._is_rga:
+            is_plain = ~has_choice | targets.each(lambda target: target.wave_size == 32)
+            values["open_wave_size"] = np.where(is_plain, 1, NONE)
+        return values | self._evidence.totals(gpus, values["vgprs"], values["agprs"])
+
+    def _as_saved(self, table: pa.Table, values: Values) -> Values:
+        """What `profile` saved. An older table shows only the doubts that lowered a figure."""
+        if "recorded" not in self._places:
+            if "unknown" not in self._places:
+                raise ValueError("it lacks a column that profile saves: unknown")
+            unknown = cells.words(table.column(self._places["unknown"])).fill_null("")
+            keys = ("vgprs", "lds", "wave_size")
+            vgprs, lds, waves = (pc.match_substring(unknown, key).to_numpy() for key in keys)
+            return {
+                "max_vgprs": np.where(vgprs, NONE, values["vgprs"]),
+                "dynamic_lds": np.where(lds, NONE, 0),
+                "open_wave_size": np.where(waves, 1, NONE),
+            }
+        texts, codes = encode(cells.words(table.column(self._places["recorded"])))
+        rows = [cells.recorded(text, RECORDED) for text in texts]
+        saved = {key: np.array([row.get(key, NONE) for row in rows])[codes] for key in RECORDED}
+        # A cell of `lds` that was edited since then is taken as it stands.
+        excess = saved["recorded_lds"] + np.maximum(saved["dynamic_lds"], 0) - values["lds"]
+        is_edited = (saved["recorded_lds"] != NONE) & ((excess < 0) | (excess >= 512))
+        saved["recorded_lds"] = np.where(is_edited, values["lds"], saved["recorded_lds"])
+        return saved | {"dynamic_lds": np.where(is_edited, 0, saved["dynamic_lds"])}
+
+    def _settled(self, targets: RowTargets, values: Values) -> tuple[RowTargets, Values]:
+        options, rows = self._options, len(values["vgprs"])
+        if options.wg_size and (is_open := values["wg_size"] == NONE).any():
+            values["wg_size"] = np.where(is_open, options.wg_size, values["wg_size"])
+            self._unused.discard("wg_size")
+        if options.vgpr_counts:
+            values["vgprs"] = values["max_vgprs"] = values[f"vgprs_if_{options.vgpr_counts}"]
+            if np.any(values["vgprs"] != values["vgprs_if_full"]):
+                self._unused.discard("vgpr_counts")
         if "agprs" in self._near_misses:  # so the count may not be the total
             has_agprs = targets.each(lambda target: target.agprs != "none")
-            vgprs = vgprs._replace(most=capped(np.where(has_agprs, MAX_VALUE, vgprs.most)))
-        sgprs = values["sgprs"]
-        if self._layout.has_descriptor_sgprs:
-            sgprs = skews.usable_sgprs(sgprs, targets)
-        lds = skews.lds_range(self._layout, values["lds"], self._options.dynamic_lds, targets)
-        ranges = {"vgprs": vgprs, "sgprs": Range(sgprs, sgprs), "lds": lds}
-        return with_doubts(targets, values, ranges, open_waves)
+            values["max_vgprs"] = np.where(has_agprs, NONE, values["max_vgprs"])
+        if options.dynamic_lds is not None:
+            values["dynamic_lds"] = options.dynamic_lds
+        values["lds"], values["max_lds"] = skews.lds_range(
+            values["recorded_lds"], values["lds_is_rounded"] > 0, values["dynamic_lds"], targets
+        )
 
-    def _in_wave_size(
-        self, gpus: RowTargets, columns: Columns, vgprs: Counts
-    ) -> tuple[RowTargets, Rows]:
-        """Each row's target in its wave size, and the rows whose wave size is not known."""
-        targets, layout, told = self._targets.asked(gpus), self._layout, self._options.wave_size
-        if not (layout.is_profile or told or "wave_size" in self.used):
-            return targets, np.zeros(len(vgprs), bool)
-        has_choice = np.broadcast_to(targets.each(facts.has_wgp_mode), len(vgprs))
-        if not has_choice.any():
-            return targets, has_choice
-        sizes = self._input("wave_size", columns)
-        if (bad := has_choice & ~np.isin(sizes, [NONE, 32, 64])).any():
-            raise BadValue("wave_size", int(bad.argmax()), f"{sizes[bad][0]} is neither 32 nor 64")
-        if layout.wave32_may_be_filler:
-            sizes = np.where(sizes == 32, NONE, sizes)
-        if told:
-            sizes = np.where(sizes == NONE, told, sizes)
-        elif layout.has_descriptor_vgprs and not layout.is_old_v1:
-            shown = gpus.each(facts.has_wgp_mode) & skews.is_wave64(vgprs)
-            sizes = np.where((sizes == NONE) & shown, 64, sizes)
-        for size in (32, 64):
+        gpu = options.target
+        if told := options.wave_size or (gpu and "wave_size" in gpu.stated and gpu.wave_size):
+            recorded = values["recorded_wave_size"]
+            values["wave_size"] = np.where(recorded == NONE, told, recorded)
+        sizes = np.where(_has_open_wave_size(targets, values), 32, values["wave_size"])
+        has_choice = np.broadcast_to(targets.each(facts.has_wgp_mode), rows)
+        for size in (32, 64) if np.any(sizes != NONE) else ():
             in_size = partial(facts.target, wave_size=size)
             targets = changed(targets, has_choice & (sizes == size), in_size)
-        # A what-if target has only the wave size that it was declared with.
-        is_default = targets.each(lambda target: target.wave_size == 32 and not target.base)
-        return targets, has_choice & (sizes == NONE) & is_default & layout.is_profile
+        if options.wave_size and np.any(targets.each(lambda each: each.wave_size == told)):
+            self._unused.discard("wave_size")
+        return targets, values
+
+
+def _has_open_wave_size(targets: RowTargets, values: Values) -> Any:
+    if not np.any(is_open := (values["open_wave_size"] > 0) & (values["wave_size"] == NONE)):
+        return False
+    # A what-if target has only the wave size that it was declared with.
+    return is_open & targets.each(lambda target: facts.has_wgp_mode(target) and not target.base)
+
+
+def _kernel_table(columns: pa.Table, targets: RowTargets, values: Values) -> KernelTable:
+    """An empty cell is open up to the hardware's limit."""
+    kernels = with_counts(Kernels(targets, {}), **{k: v for k, v in values.items() if k in INPUTS})
+    most = {"vgprs": values["max_vgprs"], "lds": values["max_lds"], "sgprs": values["sgprs"]}
+    ranges = {}
+    for key, top in most.items():
+        if top.min() == NONE or not np.array_equal(top, values[key]):
+            ranges[key] = np.where(top == NONE, MAX_VALUE, top).astype(np.int32)
+    if (is_sizeless := values["wg_size"] == NONE).any():
+        ranges["wg_size"] = np.where(is_sizeless, MAX_WG_SIZE, NONE).astype(np.int32)
+    largest = np.where(is_sizeless, MAX_WG_SIZE, values["wg_size"]) if "wg_min" in values else None
+    if largest is not None and np.any(values["wg_min"] > largest):
+        raise_bad_input(kernels.inputs)
+    open_waves = np.broadcast_to(_has_open_wave_size(targets, values), len(columns))
+    wide = partial(facts.target, wave_size=64)
+    return KernelTable(columns, kernels, ranges).with_open_mode("wave_size", open_waves, wide)

@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
 
 
 @contextmanager
-def placing(chunk: Chunk, renamed: Mapping[str, str] = {}) -> Iterator[None]:
+def errors_with_row(chunk: Chunk, renamed: Mapping[str, str] = {}) -> Iterator[None]:
     """Tell a bad value's place in the table's own terms."""
     try:
         yield
@@ -48,7 +48,7 @@ class Agent(NamedTuple):
         )
 
 
-class Source(NamedTuple):
+class OpenTable(NamedTuple):
     schema: pa.Schema
     # Each call starts at the first row. It takes the indices of the columns to read; None is all.
     read: Callable[[Sequence[int] | None], Iterator[Chunk]]

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from occsweep.rows.files import PathLike
+from occsweep.sources.files import opened, plain_name
 from occsweep.sources.tables.formats import open_table
 from occsweep.sources.tables.header import normal
 from occsweep.sources.tables.records import Agent, unambiguous
@@ -23,13 +25,13 @@ class Sidecar(NamedTuple):
 
 
 def _plain_name(path: Path) -> str:
-    return path.name.removesuffix(".gz")
+    return plain_name(path.name)
 
 
-def sidecar_files(table: Path) -> list[Path]:
+def sidecar_files(table: PathLike | None) -> list[Path]:
     """Every file that `find_sidecar` may read."""
     try:
-        beside = sorted(table.parent.iterdir())
+        beside = sorted(Path(table).parent.iterdir()) if table else []
     except OSError:  # opening the table tells if that matters
         return []
     named = (p for p in beside if _plain_name(p).endswith(_AGENTS) or _plain_name(p) == _SYSTEM)
@@ -60,7 +62,7 @@ def find_sidecar(table: Path) -> Sidecar | None:
 
 def _rows(path: Path, known: set[str]) -> list[dict[str, str]]:
     try:
-        with open_table(path, known) as source:
+        with opened(path) as file, open_table(file, {name: name for name in known}) as source:
             rows = [row for chunk in source.read(None) for row in chunk.table.to_pylist()]
     except ValueError as error:
         raise ValueError(f"{path.name} beside it: {error}") from None

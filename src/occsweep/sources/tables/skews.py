@@ -5,7 +5,7 @@ docs/annotate.md lists the skews.
 """
 
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,10 @@ from numpy.typing import NDArray
 from occsweep import facts
 from occsweep.facts import MAX_VALUE, Target
 from occsweep.kernel.columns import NONE
+from occsweep.rows.arrays import Counts, Flags
 from occsweep.rows.targets import RowTargets
+from occsweep.sources.options import VgprCounts
 from occsweep.sources.tables.layouts import Layout
-
-VgprCounts = Literal["full", "halved"]
-Counts = NDArray[np.int32]
-Rows = NDArray[np.bool_]
 
 _LDS_BLOCK = 512
 # ACCUM_OFFSET counts 4s, and is read as 5 bits of its 6.
@@ -41,13 +39,6 @@ def family(target: Target) -> Family:
     if target.generation == 12 and not facts.has_wgp_mode(target):
         return Family.GFX1250
     return Family.UNIFIED if target.agprs == "unified" else Family.PLAIN
-
-
-class Range(NamedTuple):
-    """`most` is MAX_VALUE where nothing but the hardware bounds it."""
-
-    least: Counts
-    most: Counts
 
 
 def capped(values: NDArray[Any]) -> Counts:
@@ -109,11 +100,14 @@ class VgprEvidence:
             return "the VGPR counts may be halved, which `vgpr_counts=` settles"
         return None
 
-    def totals(self, gpus: RowTargets, vgprs: Counts, accum: Counts) -> tuple[Range, Counts]:
-        """Each row's VGPRs, and the AGPRs that are still to be counted beside them."""
+    def totals(self, gpus: RowTargets, vgprs: Counts, accum: Counts) -> dict[str, Counts]:
+        """Each row's range of VGPRs, its count under each `vgpr_counts`, and its other AGPRs."""
         layout, families = self._layout, gpus.each(family)
-        if not layout.has_descriptor_vgprs and self._told != "halved":
-            return Range(vgprs, vgprs), accum
+        may_be_halved = self._may_be_halved(families, accum) & (vgprs != NONE)
+        if not layout.has_descriptor_vgprs:
+            same = dict.fromkeys(("vgprs", "max_vgprs", "vgprs_if_full"), vgprs)
+            if_halved = capped(vgprs.astype(np.int64) << may_be_halved)
+            return same | {"vgprs_if_halved": if_halved, "agprs": accum}
         # Only the sum is right where AGPRs share the file. On gfx908, Accum is a copy.
         kinds = gpus.each(lambda target: target.agprs)
         is_summed = (kinds == "unified") & (vgprs % 4 == 0) & (accum > 0)
@@ -121,10 +115,6 @@ class VgprEvidence:
         total = np.where(is_summed, vgprs.astype(np.int64) + accum, vgprs)
         agprs = np.where(is_summed | is_copy, NONE, accum).astype(np.int32)
 
-        may_be_halved = self._may_be_halved(families, accum) & (vgprs != NONE)
-        if self._told:
-            total = np.where(may_be_halved & (self._told == "halved"), 2 * total, total)
-            return Range(capped(total), capped(total)), agprs
         # A table with evidence both ways joins two runs, and then each row speaks for itself.
         halved, full = self._halved[families], self._full[families]
         is_halved = self._shows_halving(families, vgprs, accum) | (halved & ~full)
@@ -143,13 +133,18 @@ class VgprEvidence:
             is_filler = (families == Family.UNIFIED) & (accum == 0) & (~full | (vgprs % 8 == 4))
             lacks_accum |= is_filler
         lacks_accum &= (kinds == "unified") & ~_is_typed(vgprs)
-        least, most = np.where(lacks_accum, total, least), np.where(lacks_accum, MAX_VALUE, most)
-        return Range(capped(least), capped(most)), agprs
+        return {
+            "vgprs": capped(np.where(lacks_accum, total, least)),
+            "max_vgprs": capped(np.where(lacks_accum, NONE, most)),
+            "vgprs_if_full": capped(total),
+            "vgprs_if_halved": capped(np.where(may_be_halved, doubled, total)),
+            "agprs": agprs,
+        }
 
 
-def is_wave64(vgprs: Counts) -> Rows:
+def is_wave64(vgprs: Counts) -> Flags:
     """On RDNA the descriptor counts VGPRs in 8s for wave32, and in 4s for wave64."""
-    shows: Rows = vgprs % 8 == 4
+    shows: Flags = vgprs % 8 == 4
     return shows
 
 
@@ -160,15 +155,17 @@ def usable_sgprs(sgprs: Counts, targets: RowTargets) -> Counts:
     return np.where(rounded, np.minimum(sgprs, most), sgprs).astype(np.int32)
 
 
-def lds_range(layout: Layout, lds: Counts, dynamic: int | None, targets: RowTargets) -> Range:
-    """Static plus dynamic LDS. `dynamic` is None where the caller did not say."""
-    if dynamic is None and not layout.lds_is_rounded:
-        return Range(lds, lds)
-    least = most = np.maximum(lds, 0).astype(np.int64) + (dynamic or 0)
-    if layout.lds_is_rounded:
+def lds_range(
+    lds: Counts, is_rounded: Any, dynamic: Any, targets: RowTargets
+) -> tuple[Counts, Any]:
+    """The least and the most of static plus dynamic LDS. `dynamic` is NONE where it is open."""
+    least = most = lds
+    if np.any(dynamic > 0):
+        least = most = capped(np.maximum(lds, 0).astype(np.int64) + np.maximum(dynamic, 0))
+    if np.any(is_rounded):
         # The top of the lowest granule that it may lie in, which is mostly the count as written.
         granule = targets.each(lambda target: target.hardware.lds_granule)
-        lowest = np.where((lds > 0) & (lds % _LDS_BLOCK == 0), most - _LDS_BLOCK + 1, most)
-        least = np.minimum(most, lowest + -lowest % granule)
-    is_open = (lds == NONE) | (layout.lds_may_be_static and dynamic is None)
-    return Range(capped(least), capped(np.where(is_open, MAX_VALUE, most)))
+        may_be_less = is_rounded & (lds > 0) & (lds % _LDS_BLOCK == 0)
+        lowest = np.where(may_be_less, most - _LDS_BLOCK + 1, most).astype(np.int64)
+        least = capped(np.minimum(most, lowest + -lowest % granule))
+    return least, np.where((lds == NONE) | (dynamic == NONE), MAX_VALUE, most)

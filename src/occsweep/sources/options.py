@@ -1,0 +1,72 @@
+"""What the caller knows of a source, in one record for every command."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from occsweep import facts
+from occsweep.errors import BadValue
+from occsweep.facts import Target, TargetLike
+from occsweep.facts.releases import check_release
+from occsweep.kernel.values import check_value
+from occsweep.rows.files import PathLike
+
+VgprCounts = Literal["full", "halved"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """`inspect`, `annotate` and `profile` describe those that are their keywords."""
+
+    target: Target | None = None
+    default_target: Target | None = None  # only for a source that names none
+    wg_size: int | None = None
+    dynamic_lds: int | None = None
+    wave_size: int | None = None
+    vgpr_counts: VgprCounts | None = None
+    compute_units: int | None = None
+    column: Mapping[str, str] = field(default_factory=dict)
+    llvm: int | None = None
+    what_ifs: Sequence[Target] = ()
+    on_error: Callable[[Exception], object] | None = None
+    note: Callable[[str], object] = lambda message: None
+    # Fills with the paths that were read, so that no output replaces one.
+    inputs: list[PathLike] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, target: TargetLike | None = None, **keywords: Any) -> "Options":
+        """From the keywords of a public function, where None is the default of each."""
+        given = {key: value for key, value in keywords.items() if value is not None}
+        for key in given.keys() & {"wg_size", "dynamic_lds", "compute_units"}:
+            given[key] = check_value(key, given[key])
+        if given.get("compute_units") == 0:
+            raise BadValue("compute_units", None, "0 is not 1 or more")
+        if (size := given.get("wave_size", 32)) not in (32, 64):
+            raise ValueError(f"`wave_size=` must be 32 or 64, not {size!r}")
+        if (counts := given.get("vgpr_counts", "full")) not in get_args(VgprCounts):
+            raise ValueError(f"`vgpr_counts=` must be 'full' or 'halved', not {counts!r}")
+        llvm = given.pop("llvm", None)
+        gpu = None if target is None else facts.target(target, llvm=llvm)
+        return cls(gpu, llvm=gpu.llvm if gpu else check_release(llvm), **given)
+
+    def target_named(self, name: str) -> Target:
+        """A real target, or a what-if target that the caller declared."""
+        for each in (self.target, *self.what_ifs):
+            if each and each.base and each.name == name.lower():
+                return each
+        return facts.target(name, llvm=self.llvm)
+
+    def target_for_code(self, name: str) -> Target:
+        """The caller's GPU stands in for its base, and a product gives its size to every mode."""
+        gpu = self.target
+        if gpu and name in (gpu.base, gpu.name):
+            return gpu
+        own = self.target_named(name)
+        if gpu and gpu.product and gpu.processor == own.processor and not own.base:
+            return replace(own, product=gpu.product, compute_units=gpu.compute_units)
+        return own
+
+    def refuse_table_options(self) -> None:
+        for key in ("column", "wave_size", "vgpr_counts"):
+            if getattr(self, key):
+                raise ValueError(f"`{key}=` is for tables and profiles, not for compiled kernels")

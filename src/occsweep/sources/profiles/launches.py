@@ -1,0 +1,287 @@
+"""A profile, its folder or its saved table, as a row for each kernel and launch shape."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from occsweep import facts
+from occsweep.facts.names import spells_a_processor
+from occsweep.kernel.columns import NONE
+from occsweep.rows.arrays import from_counts
+from occsweep.rows.ranges import KernelTable
+from occsweep.rows.route import Kernels
+from occsweep.rows.targets import RowTargets
+from occsweep.sources.files import File, Source, errors_with_path, opened, shown
+from occsweep.sources.options import Options
+from occsweep.sources.profiles.columns import COUNTERS, Floats
+from occsweep.sources.profiles.distinct import Numbering
+from occsweep.sources.profiles.folders import profiles_in
+from occsweep.sources.profiles.tally import SUMS, Tally, tally
+from occsweep.sources.tables import cells
+from occsweep.sources.tables.formats import in_memory, open_table
+from occsweep.sources.tables.header import is_saved_profile, normal
+from occsweep.sources.tables.reader import RECORDED, TableReader, Values
+from occsweep.sources.tables.records import Agent, Chunk, OpenTable, errors_with_row
+from occsweep.sources.tables.sidecars import sidecar_files
+from occsweep.text import printable
+
+INPUT_COLUMNS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
+_NUMBERS = {
+    **dict.fromkeys(("calls", "time_ns", "grid_workgroups"), pa.int64()),
+    **dict.fromkeys(("time_share", "measured_share"), pa.float64()),
+}
+# The columns of the table. `kernel` is a dictionary, since names can be very long.
+COLUMNS = (
+    *("kernel", "target", "compute_units", "wg_shape", "grid_shape"),
+    *(*INPUT_COLUMNS, "recorded", *_NUMBERS),
+)
+# What a counter table tells of a launch. It has sizes only as products.
+_LAUNCH = ("kernel", "target", "compute_units", "wg_size", "grid_size", "vgprs", "lds")
+_MOST_WORKGROUPS = 2.0**62
+_MOST_LISTED = 3
+
+
+class NoProfile(ValueError):
+    """A folder without one."""
+
+
+def read_launches(source: Source, options: Options) -> KernelTable:
+    """Longest first, or without times the most called first."""
+    with errors_with_path(shown(source)), opened(source) as file:
+        options.inputs.append("/dev/stdin" if file.name == "<stdin>" else file.path or "")
+        return launches_in(file, options)
+
+
+def launches_in(file: File, options: Options) -> KernelTable:
+    if file.kind == "folder":
+        groups = _grouped(_tallies_in(file, options), options)
+    else:
+        options.inputs.extend(sidecar_files(file.path))
+        with open_table(file, options.column) as table:
+            if is_saved_profile(table.schema.names):
+                groups = _saved(file, table, options)
+            else:
+                groups = _grouped([(tally(file, table, options), False)], options)
+    if groups is None:
+        return KernelTable(pa.table({}), Kernels(RowTargets((), np.zeros(0, np.int32)), {}))
+    _tell_of_sizes(groups, options)
+    # The options are in these rows now, so they are read as a saved table would be.
+    what_ifs = [*filter(None, [options.target]), *options.what_ifs]
+    rows = in_memory(groups.select(COLUMNS))
+    (found,) = TableReader(file, rows, Options(llvm=options.llvm, what_ifs=what_ifs)).tables()
+    return found
+
+
+def _tallies_in(folder: File, options: Options) -> Iterator[tuple[Tally | None, bool]]:
+    counted: list[Path] = []
+    repeats: list[Path] = []
+    for path, is_repeat, found in profiles_in(folder, options):
+        (repeats if is_repeat else counted).append(path)
+        yield found, is_repeat
+    if not counted:
+        raise NoProfile("the folder holds no profile of kernel dispatches")
+    options.inputs.extend([*counted, *repeats])
+    for beside in {path.parent: path for path in [*counted, *repeats]}.values():
+        options.inputs.extend(sidecar_files(beside))
+
+    def listed(paths: Sequence[Path]) -> str:
+        names = ", ".join(str(path.relative_to(folder.content)) for path in paths[:_MOST_LISTED])
+        return f"{names} and {len(paths) - _MOST_LISTED:,} more" if paths[_MOST_LISTED:] else names
+
+    again = f"; the same dispatches are in {listed(repeats)}" if repeats else ""
+    options.note(printable(f"counted {listed(counted)}{again}"))
+
+
+def _grouped(tallies: Iterable[tuple[Tally | None, bool]], options: Options) -> pa.Table | None:
+    """Each tally comes with whether an earlier one had the same dispatches."""
+    kernels = Numbering()
+    counted: list[pa.Table] = []
+    repeats: list[pa.Table] = []
+    for found, is_repeat in tallies:
+        if found:
+            if not counted:
+                found.reader.describe()
+            found.reader.warn_of_near_misses()
+            names = found.kernel_names
+            numbers = kernels.of_cells(pa.chunked_array([names.dictionary]))[names.indices]
+            with errors_with_path(found.file):
+                shapes = pa.table(_shapes(found, options) | {"kernel": numbers} | found.sums)
+            (repeats if is_repeat else counted).append(shapes)
+    if not counted:
+        return None
+
+    groups = _summed(counted)
+    measured = _measured(groups)
+    if repeats:  # a group without a counter takes that of the same launch in another file
+        others, launches = _summed(repeats, _LAUNCH), Numbering()
+        theirs, ours = (launches.of_rows(t.select(_LAUNCH).columns)[0] for t in (others, groups))
+        places = pc.index_in(pa.array(ours), pa.array(theirs))
+        measured = pc.coalesce(measured, _measured(others).take(places))
+    calls, timed, total = (pc.sum(groups[name]).as_py() for name in SUMS[:3])
+    if not total:
+        options.note("the profile has no times, so its kernels are ranked by calls")
+    elif timed < calls:
+        untimed = f"{calls - timed:,.0f} of {calls:,.0f} dispatches"
+        warnings.warn(f"the times leave out {untimed}, which have no valid one", stacklevel=1)
+    is_timed = pc.and_(pc.greater(groups["timed_calls"], 0), total > 0)
+    time = pc.if_else(is_timed, groups["time_ns"], None)
+    shares = {"time_share": pc.divide(time, total or 1), "measured_share": measured}
+    groups = _with(groups, time_ns=pc.round(time), **shares)
+    ties = [(name, "ascending") for name in (*_LAUNCH, "wg_shape", "grid_shape")]
+    groups = groups.sort_by([("time_share", "descending"), ("calls", "descending"), *ties])
+    written = pa.array([name or None for name in kernels.known], pa.large_string())
+    named = pa.DictionaryArray.from_arrays(groups["kernel"].combine_chunks(), written)
+    typed = {name: groups[name].cast(kind, safe=False) for name, kind in _NUMBERS.items()}
+    return _with(groups, kernel=named, **typed)
+
+
+def _with(table: pa.Table, **columns: pa.Array) -> pa.Table:
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def _summed(tables: Iterable[pa.Table], keys: Sequence[str] | None = None) -> pa.Table:
+    """By default, rows are one group where all but their sums is equal."""
+    table = pa.concat_tables(tables)
+    keys = keys or [name for name in table.column_names if name not in (*SUMS, "recorded")]
+    first = [("recorded", "first")]
+    groups = table.group_by(keys, use_threads=False).aggregate(
+        [*((n, "sum") for n in SUMS), *first]
+    )
+    return groups.rename_columns({f"{n}_sum": n for n in SUMS} | {"recorded_first": "recorded"})
+
+
+def _measured(groups: pa.Table) -> pa.ChunkedArray:
+    def mean(counter: str) -> pa.ChunkedArray:
+        weight = groups[f"{counter}_weight"]
+        return pc.divide(groups[f"{counter}_sum"], pc.if_else(pc.greater(weight, 0), weight, None))
+
+    return pc.coalesce(*map(mean, COUNTERS))
+
+
+def _shapes(found: Tally, options: Options) -> dict[str, pa.Array]:
+    """For each of a file's shapes, the columns that do not depend on its calls."""
+    targets, values = found.reader.values(found.shapes)
+    found.reader.refuse_unused_options()
+    rows = len(found.agent_ids)
+
+    @cache
+    def units(agent_id: str | None, code: int) -> int:
+        target = targets.distinct[code]
+        own = _units_of_agent(found.reader.agents, agent_id or "", target.processor)
+        return own or (not options.target and target.compute_units) or NONE
+
+    codes = [0] * rows if targets.codes is None else targets.codes.tolist()
+    values["recorded_units"] = np.fromiter(map(units, found.agent_ids.to_pylist(), codes), np.int32)
+    counts = _workgroups(found)
+    # Rows that differ in a range stay apart.
+    is_open = (values["open_wave_size"] > 0) & (values["wave_size"] == NONE)
+    return _chip_and_inputs(targets, values, NONE, options) | {
+        **{key: from_counts(values[key]) for key in ("max_vgprs", "max_lds")},
+        "is_open": pa.array(np.broadcast_to(is_open & targets.each(facts.has_wgp_mode), rows)),
+        "wg_shape": _spelt(found.workgroup),
+        "grid_shape": _spelt(counts),
+        "grid_workgroups": nullable(np.minimum(counts.prod(axis=0), _MOST_WORKGROUPS)),
+        "grid_size": nullable(np.nanprod(found.grid, axis=0)),
+    }
+
+
+def _chip_and_inputs(
+    targets: RowTargets, values: Values, saved_units: Any, options: Options
+) -> dict[str, pa.Array]:
+    rows, recorded = len(values["vgprs"]), values["recorded_units"]
+    told = (options.target and options.target.compute_units) or options.compute_units
+    others = np.stack([np.broadcast_to(values[key], rows) for key in RECORDED], axis=1)
+    distinct, index = np.unique(others, axis=0, return_inverse=True)
+    texts = [
+        " ".join(
+            f"{key}={value}" for key, value in zip(RECORDED, row, strict=True) if value != NONE
+        )
+        for row in distinct.tolist()
+    ]
+    units = np.where(recorded == NONE, told or saved_units, recorded)
+    return {
+        "target": pa.array(np.broadcast_to(targets.each(str), rows), pa.string()),
+        "compute_units": from_counts(np.broadcast_to(units, rows)),
+        **{key: from_counts(values[key]) for key in INPUT_COLUMNS},
+        "recorded": pa.array(texts, pa.string()).take(index.ravel()),
+    }
+
+
+def _saved(file: File, table: OpenTable, options: Options) -> pa.Table | None:
+    """A table that `profile` saved keeps its rows, times and shares."""
+    chunks = [chunk for chunk in table.read(None) if len(chunk.table)]
+    if not chunks:
+        return None
+    whole = Chunk(pa.concat_tables(t for t, _ in chunks), np.concatenate([n for _, n in chunks]))
+    saved = whole.table.rename_columns([normal(name) for name in table.schema.names])
+    if missing := set(COLUMNS) - {"recorded", *saved.column_names}:
+        raise ValueError(f"it lacks columns that profile saves: {', '.join(sorted(missing))}")
+    reader = TableReader(file, table, options)
+    targets, values = reader.values(whole)
+    reader.refuse_unused_options()
+    with errors_with_row(whole):
+        units = cells.named_numbers("compute_units", "compute_units", saved["compute_units"])
+        columns = {k: cells.amounts(k, saved[k], "decimals").cast(t) for k, t in _NUMBERS.items()}
+    if gpu := options.target:  # the saved size is that of another processor
+        own = [
+            options.target_named(name or "") for name in cells.words(saved["target"]).to_pylist()
+        ]
+        is_other = np.array([each.processor != gpu.processor for each in own])
+        units = np.where(is_other, NONE, units)
+        values["recorded_units"] = np.where(is_other, NONE, values["recorded_units"])
+    columns |= {key: cells.texts(saved[key]) for key in ("wg_shape", "grid_shape")}
+    names = cells.texts(cells.unescaped(cells.strings(saved["kernel"]).fill_null("")))
+    columns["kernel"] = names.combine_chunks().dictionary_encode()
+    return pa.table(columns | _chip_and_inputs(targets, values, units, options))
+
+
+def _tell_of_sizes(groups: pa.Table, options: Options) -> None:
+    if groups["grid_workgroups"].null_count == len(groups):
+        options.note("the profile gives no grid in workgroups, so the grid's figures are left out")
+    elif groups["compute_units"].null_count:
+        options.note("the grid's figures need `compute_units=`, or a product's name as `target=`")
+    used = set(groups["compute_units"].unique().to_pylist())
+    if options.compute_units and options.compute_units not in used:
+        known = " and ".join(map(str, sorted(used)))
+        problem = f"`compute_units=` is not used, since the profile or the product gives {known}"
+        warnings.warn(problem, stacklevel=1)
+
+
+def _units_of_agent(agents: Mapping[str, Agent], agent_id: str, processor: str) -> int | None:
+    """None too where the figures are for another processor than the profile's."""
+    own = agents.get(agent_id.lower())
+    counts = {
+        agent.compute_units or facts.compute_units(agent.product or "")
+        for agent in ([own] if own else agents.values())
+        if spells_a_processor(agent.processor)
+        and facts.target(agent.processor).processor == processor
+    }
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _workgroups(found: Tally) -> Floats:
+    """In each dimension. A partial workgroup counts as one."""
+    grid, size = found.grid.copy(), found.workgroup.copy()
+    for threads in (grid, size):
+        threads[1:][np.isnan(threads[1:])] = 1
+    if len(grid) != len(size):
+        grid, size = grid.prod(axis=0, keepdims=True), size.prod(axis=0, keepdims=True)
+    # rocprofv3 multiplies a counter table's grid in 32 bits, so a very large one can show as 0.
+    return np.where((grid > 0).all(axis=0), np.ceil(grid / size), np.nan)
+
+
+def nullable(values: Floats) -> pa.Array:
+    return pa.array(values, pa.float64(), mask=np.isnan(values))
+
+
+def _spelt(dimensions: Floats) -> pa.Array:
+    """As 64x4, without the ones at the end."""
+    first, *others = (nullable(each).cast(pa.int64()).cast(pa.string()) for each in dimensions)
+    text = pc.binary_join_element_wise(first, *(each.fill_null("1") for each in others), "x")
+    return pc.replace_substring_regex(text, "(x1)+$", "")

@@ -1,16 +1,18 @@
-"""Shortlisting a Triton matmul's configurations, against Triton's own compiles of them.
+"""`stop_early` and `shortlist` on a matmul's configurations, against Triton's own compiles of them.
 
 Each run is a new process with an empty cache, and is timed after its imports.
 """
 
 import multiprocessing
 import os
+import random
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -18,6 +20,7 @@ from typing import Any
 
 import occsweep
 from occsweep.threads import thread_count
+from occsweep.tuners.triton import shortlist, stop_early
 from timing import heading
 
 TARGET = "gfx942"
@@ -26,46 +29,59 @@ Configs = list[dict[str, int]]
 Method = Callable[..., Configs]
 
 
-def space(bms: list[int], bns: list[int], bks: list[int], stages: list[int]) -> Configs:
-    return [
-        {"BM": bm, "BN": bn, "BK": bk, "num_warps": 8, "num_stages": count}
-        for bm, bn, bk, count in product(bms, bns, bks, stages)
-    ]
+def space(*values: list[int]) -> Configs:
+    keys = ("BM", "BN", "BK", "num_warps", "num_stages")
+    return [dict(zip(keys, point, strict=True)) for point in product(*values)]
 
 
+SIDES = [16, 32, 64, 128, 256]
 SPACES = {
-    "large tiles": space([64, 128, 256], [128, 256], [64, 128, 256], [2, 3]),
-    "small tiles": space([32, 64, 128], [64, 128], [32, 64], [1, 2]),
+    "small tiles": space([32, 64, 128], [64, 128], [32, 64], [8], [2]),
+    # The tiles, warps and stages of Inductor's exhaustive search on ROCm.
+    "a sample of all tiles": random.Random(0).sample(
+        space(SIDES, SIDES, SIDES, [4, 8], [1, 2]), 30
+    ),
+    "large tiles": space([64, 128, 256], [128, 256], [64, 128, 256], [8], [2, 3]),
 }
 
 
-def by_triton(kernel: Any, args: dict[str, Any], configs: Configs) -> Configs:
+def by_triton(configs: Configs) -> Configs:
     """What the autotuner does before it times anything: compile each in turn, and check its LDS."""
     import triton
+    from examples.triton_matmul import source
+    from triton.backends.compiler import GPUTarget
 
-    from triton_driver import StandIn, tensors
+    def fits(BM: int, BN: int, BK: int, **options: int) -> bool:
+        try:
+            kernel = triton.compile(source(BM=BM, BN=BN, BK=BK), gpu, options)
+        except triton.OutOfResources:
+            return False
+        return kernel.metadata.shared <= chip.lds_per_workgroup
 
-    triton.runtime.driver.set_active(StandIn(TARGET))
-    limit = occsweep.target(TARGET).lds_per_workgroup
-    compiled = [kernel.warmup(**tensors(args), **config, grid=(1,)) for config in configs]
-    return [c for c, each in zip(configs, compiled, strict=True) if each.metadata.shared <= limit]
+    chip = occsweep.target(TARGET)
+    gpu = GPUTarget("hip", TARGET, chip.wave_size)
+    return [config for config in configs if fits(**config)]
 
 
-def by_shortlist(kernel: Any, args: dict[str, Any], configs: Configs, **options: Any) -> Configs:
-    from occsweep.tuners.triton import shortlist
+def by_stop_early(configs: Configs) -> Configs:
+    with stop_early():
+        return by_triton(configs)
 
-    return shortlist(TARGET, kernel, args, configs, **options).configs
+
+def by_shortlist(configs: Configs, **options: Any) -> Configs:
+    from examples.triton_matmul import ARGS, matmul
+
+    return shortlist(TARGET, matmul, ARGS, configs, **options).configs
 
 
 def timed(method: Method, configs: Configs, options: dict[str, Any]) -> tuple[float, Configs]:
     sys.path.append(str(Path(__file__).parents[1]))
-    from examples.triton_matmul import ARGS, matmul
-
+    import_module("examples.triton_matmul")
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
         start = time.perf_counter()
-        survivors = method(matmul, ARGS, configs, **options)
+        survivors = method(configs, **options)
         return time.perf_counter() - start, survivors
 
 
@@ -82,15 +98,15 @@ def main() -> None:
 
     cores = thread_count(None)
     runs = {
-        f"shortlist, {cores} threads": {},
-        f"shortlist, {cores} threads, timeout=600": {"timeout": 600},
-        "shortlist, 1 thread": {"threads": 1},
+        "triton.compile under stop_early(), 1 thread": (by_stop_early, {}),
+        f"shortlist, {cores} threads": (by_shortlist, {}),
+        f"shortlist, {cores} threads, timeout=600": (by_shortlist, {"timeout": 600}),
     }
     for name, configs in SPACES.items():
         baseline, fitting = afresh(by_triton, configs)
         heading(f"An fp16 matmul on {TARGET}, {name}: {len(fitting)} of {len(configs)} fit")
         print(f"  {f'Triton {triton.__version__}':<52}{baseline:>9.1f} s {'baseline':>9}")
-        for label, options in runs.items():
-            seconds, survivors = afresh(by_shortlist, configs, **options)
+        for label, (method, options) in runs.items():
+            seconds, survivors = afresh(method, configs, **options)
             assert survivors == fitting
             print(f"  {label:<52}{seconds:>9.1f} s {baseline / seconds:>8.2f}x", flush=True)

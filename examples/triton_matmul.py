@@ -35,6 +35,17 @@ def matmul(a, b, c, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     tl.store(c + rows[:, None] * N + columns[None, :], total.to(tl.float16))
 
 
+def source(**tiles: int) -> triton.compiler.ASTSource:
+    """For `triton.compile`: the matmul as a launch with ARGS would specialise it."""
+    types = {name: value if isinstance(value, str) else "i32" for name, value in ARGS.items()}
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(ARGS))}
+    for index in range(3):
+        aligned[index,].append(["tt.pointer_range", 32])
+    return triton.compiler.ASTSource(
+        matmul, types | dict.fromkeys(tiles, "constexpr"), tiles, aligned
+    )
+
+
 def main(target: str = "MI300X") -> None:
     table, configs = shortlist(target, matmul, ARGS, CONFIGS)
     print(f"{len(configs)} of {len(CONFIGS)} configurations can launch")

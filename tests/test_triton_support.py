@@ -4,7 +4,8 @@ import hashlib
 import os
 import sys
 import time
-from threading import Event
+import warnings
+from threading import Event, Thread
 from types import SimpleNamespace
 
 import pytest
@@ -53,6 +54,22 @@ def test_a_child_gives_back_large_results_and_errors():
     assert in_child(lambda: bytes(5 << 20), 60, Event()) == bytes(5 << 20)
     with pytest.raises(ZeroDivisionError):
         in_child(lambda: 1 / 0, 60, Event())
+
+
+def test_the_fork_of_a_threaded_process_gives_no_warning(monkeypatch):
+    def fork_as_from_python_3_12(fork=os.fork):
+        message = "This process (pid=1) is multi-threaded, use of fork() may lead to deadlocks"
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        return fork()
+
+    if sys.version_info < (3, 12):
+        monkeypatch.setattr(os, "fork", fork_as_from_python_3_12)
+    done = Event()
+    Thread(target=done.wait, daemon=True).start()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert in_child(lambda: 1, 60, Event()) == 1
+    done.set()
+    assert not caught
 
 
 def test_a_child_is_ended_inside_native_code():

@@ -189,7 +189,7 @@ def test_in_doubt_it_compiles_in_full(trouble, triton_cache, monkeypatch):
         capped = [config(waves_per_eu=1), config()]
         assert early_config_prune("gfx942", 2)(capped, {}) == capped
     else:
-        monkeypatch.setattr(early_stop._PassQueue, "flush", None)
+        monkeypatch.setattr(early_stop, "_ALLOCATION", "a pass of another name")
     table, _ = shortlist("gfx942", through_lds, {"data": "*fp32"}, [{"ROWS": 128}])
     assert table["reason"].to_pylist() == [LDS_MESSAGE]
     assert len(list(triton_cache.rglob("*.hsaco"))) == 1

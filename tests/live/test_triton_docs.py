@@ -18,7 +18,7 @@ pytestmark = MARKS
 
 def test_the_page(tmp_path, monkeypatch, use_driver):
     monkeypatch.chdir(tmp_path)
-    assert run_page(ROOT / "docs" / "triton.md", live=True) == 4
+    assert run_page(ROOT / "docs" / "triton.md", live=True) == 6
 
     use_driver(StandIn("gfx942"))
     transpose = runpy.run_path("transposing.py")["transpose"]
@@ -26,12 +26,16 @@ def test_the_page(tmp_path, monkeypatch, use_driver):
     assert len(transpose.configs_timings) == 3
 
 
-@pytest.mark.parametrize("name", ["pruned", "shortlist", "early_config_prune"])
+@pytest.mark.parametrize(
+    "name", ["pruned", "shortlist", "early_config_prune", "offline", "stop_early"]
+)
 def test_a_docstring_has_each_parameter_and_an_example_that_runs(name):
     function = getattr(public, name)
     parameters, _, examples = inspect.getdoc(function).partition("\nExamples\n")
     headings = re.findall(r"(?m)^\S.*", parameters.partition("----------\n")[2])
-    assert sorted(", ".join(headings).split(", ")) == sorted(inspect.signature(function).parameters)
+    assert sorted(re.findall(r"\w+", " ".join(headings))) == sorted(
+        inspect.signature(function).parameters
+    )
     example = doctest.DocTestParser().get_doctest(examples, {name: function}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=FLAGS).run(example)
     assert attempted and not failed

@@ -1,19 +1,21 @@
 """`@pruned()` in Triton's own launch path, with a stand-in for the driver."""
 
+import time
 import warnings
 
 import pytest
 import triton
+from triton.backends.amd.compiler import HIPBackend
 from triton.tools.tensor_descriptor import TensorDescriptor
 from triton_cases import (
     ARGS,
     LDS_MESSAGE,
     MARKS,
+    by_rows,
     config,
     fill,
     first_block,
     matmul,
-    through_lds,
     too_large,
 )
 
@@ -23,10 +25,6 @@ from triton_driver import StandIn, tensors
 pytestmark = MARKS
 
 DATA = tensors({"data": "*fp32"})
-
-
-def by_rows(*rows, **options):
-    return triton.autotune([triton.Config({"ROWS": n}) for n in rows], [], **options)(through_lds)
 
 
 def rows_timed(tuner):
@@ -107,9 +105,71 @@ def test_pre_hooks(use_driver, triton_cache):
     assert len(list(triton_cache.rglob("*.hsaco"))) == 2
 
 
-def test_warmup(use_driver):
+@pytest.fixture
+def tune_afresh(use_driver, triton_cache):
+    """Tunes as a new process would that has the saved winners, but no compiled kernel.
+
+    Gives the winner's rows, and how many compiles began.
+    """
+
+    def tune(decorate):
+        for file in triton_cache.glob("*/*"):
+            if not file.name.endswith(".autotune.json"):
+                file.unlink()
+        use_driver(StandIn("gfx942"))
+        tuned = decorate(by_rows(1, 128, 32, 2, cache_results=True))
+        tuned[(1,)](**DATA)
+        return tuned.best_config.kwargs["ROWS"], len(list(triton_cache.rglob("*.source")))
+
+    return tune
+
+
+def unpruned(kernel):
+    return kernel
+
+
+@pytest.mark.parametrize(("first", "finished"), [(unpruned, 4), (pruned(), 3)])
+def test_a_saved_winner_is_the_only_compile(first, finished, tune_afresh, triton_cache):
+    assert tune_afresh(first) == (32, 4)
+    assert len(list(triton_cache.rglob("*.hsaco"))) == finished
+    for later in (unpruned, pruned(), pruned("MI300X", 2, max_spills=0, timeout=60)):
+        assert tune_afresh(later) == (32, 1)
+
+
+def test_a_winner_within_limits_is_saved_apart(tune_afresh):
+    assert tune_afresh(pruned(min_occupancy=4)) == (2, 4)
+    assert tune_afresh(pruned(min_occupancy=4)) == (2, 1)
+    assert tune_afresh(unpruned) == (32, 4)
+    assert tune_afresh(pruned(min_occupancy=4))[0] == 2
+
+
+def test_nothing_is_compiled_twice_if_the_cache_is_off(use_driver, monkeypatch):
+    compiles = []
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **news: compiles.append(news))
     use_driver(StandIn("gfx942"))
-    compiled = pruned()(by_rows(1, 128, 2)).warmup(DATA["data"], grid=(1,))
+    pruned()(by_rows(1, 2))[(1,)](**DATA)
+    assert len(compiles) == 2
+
+
+def test_what_times_out_is_not_tuned(use_driver, monkeypatch):
+    def make_hsaco(code, metadata, options, own=HIPBackend.make_hsaco):
+        time.sleep(600 if metadata["shared"] == 4096 else 0)
+        return own(code, metadata, options)
+
+    monkeypatch.setattr(HIPBackend, "make_hsaco", staticmethod(make_hsaco))
+    use_driver(StandIn("gfx942"))
+    tuned = pruned(timeout=3)(by_rows(1, 4, 2))
+    with pytest.warns(UserWarning, match="1 of 3 .* not tuned.*timed out after 3 s"):
+        tuned[(1,)](**DATA)
+    assert rows_timed(tuned) == [1, 2]
+
+
+@pytest.mark.parametrize("cache_results", [False, True])
+def test_warmup(cache_results, use_driver):
+    use_driver(StandIn("gfx942"))
+    tuned = pruned()(by_rows(1, 128, 2, cache_results=cache_results))
+    compiled = tuned.warmup(DATA["data"], grid=(1,))
     assert [each.metadata.shared for each in compiled] == [1024, 2048]
 
 
@@ -138,7 +198,7 @@ def test_a_failure_of_ours_leaves_the_launch_whole(use_driver, monkeypatch):
 
 
 def test_another_vendors_gpu_is_left_alone(use_driver, triton_cache):
-    use_driver(StandIn("90", backend="cuda"))
+    use_driver(StandIn("gfx942", backend="cuda"))
     tuned = pruned()(by_rows(1, 128))
     tuned.nargs = DATA
     with warnings.catch_warnings(action="error"):
@@ -153,3 +213,5 @@ def test_mistakes_are_raised_where_the_kernel_is_defined():
         pruned(by_rows(1, 2))
     with pytest.raises(ValueError, match="gfx9422"):
         pruned("gfx9422")
+    with pytest.raises(ValueError, match="timeout="):
+        pruned(timeout=0)

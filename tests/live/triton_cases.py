@@ -11,9 +11,9 @@ from triton.experimental.gluon import language as gl
 from support import ROOT
 
 sys.path.append(str(ROOT))
-from examples.triton_matmul import ARGS, matmul
+from examples.triton_matmul import ARGS, matmul, source
 
-__all__ = ["ARGS", "matmul"]
+__all__ = ["ARGS", "matmul", "source"]
 
 VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 MARKS = [
@@ -55,3 +55,7 @@ def through_lds(data, ROWS: gl.constexpr):
     places = data + gl.arange(0, 256, layout)
     rows.index(ROWS - 1).store(gl.load(places))
     gl.store(places, rows.index(0).load(layout))
+
+
+def by_rows(*rows, **options):
+    return triton.autotune([triton.Config({"ROWS": n}) for n in rows], [], **options)(through_lds)

@@ -5,9 +5,11 @@ fork lacks its parent's threads and may wait for them for ever, as after an Open
 work with a time limit comes here, and it must keep away from thread pools and the GPU.
 """
 
+import gc
 import os
 import pickle
 import signal
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from threading import Event, Lock
@@ -24,6 +26,9 @@ def in_child(work: Callable[[], T], seconds: float, stop: Event) -> T:
     """What `work` returns or raises; TimeoutError after `seconds`; ChildProcessError on a crash."""
     with _FORKING:
         reader, writer = Pipe(duplex=False)
+        # Python 3.12 warns that the fork of a threaded process may hang. This one has an alarm,
+        # and a process that uses a GPU always has threads. The filter matches only this module.
+        warnings.filterwarnings("ignore", ".* fork", DeprecationWarning, module=__name__)
         pid = os.fork()
         if pid == 0:
             _serve(work, seconds, writer)
@@ -58,6 +63,7 @@ def _serve(work: Callable[[], object], seconds: float, writer: Connection) -> No
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
         signal.setitimer(signal.ITIMER_REAL, seconds)
+        gc.freeze()  # the parent's garbage may hold GPU resources, which are not ours to free
         try:
             answer = pickle.dumps((work(), None))
         except Exception as error:

@@ -2,8 +2,9 @@
 
 `make_llir` starts with a few cheap passes, the last of which allocates shared memory. Most of a
 compile's time comes after that. The passes differ between versions and vendors' builds, so none
-is listed here: the installed `make_llir` runs, with a pause after the allocation. A compile that
-goes on has run Triton's own passes in Triton's own order, and lands in Triton's cache.
+is listed here. The installed `make_llir` is called twice: first only to learn which passes it adds
+up to the allocation, and, once those have run, again without them. A compile that goes on has run
+Triton's own passes in Triton's own order, and lands in Triton's cache under its usual key.
 
 A trial on a copy of the IR would be simpler, but a copy must go through text, and Triton's parser
 aborts the process on some layouts that Triton prints.
@@ -12,7 +13,8 @@ aborts the process on some layouts that Triton prints.
 import hashlib
 import json
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import triton
@@ -25,6 +27,8 @@ from occsweep.tuners.triton import versions
 from occsweep.tuners.triton.launch import Job
 
 _ALLOCATION = "add_allocate_shared_memory"
+# Triton would find a kernel that is too large in its cache the next time, so a stopped compile
+# leaves its figures there too, in this file.
 _NOTE = "occsweep-lds.txt"
 
 
@@ -34,142 +38,134 @@ class Usage(NamedTuple):
     code: bytes | None = None  # None if the compile was stopped
 
 
+# Given the processor and the usage, it raises to stop the compile.
+Check = Callable[[str, Usage], None]
+
+
 class _Stop(Exception):
     def __init__(self, usage: Usage) -> None:
         self.usage = usage
 
 
-class _PauseFailed(Exception):
-    """`make_llir` raised, which it might not have done without the pause."""
+class _AllocationReached(Exception):
+    pass
 
 
-class Compile:
-    """One job's compile, which stops if `is_hopeless` says so of its size and LDS."""
+def compile_unless(is_hopeless: Callable[[Usage], bool], job: Job) -> Usage:
+    """Compile one job, but stop if `is_hopeless` says so of its size and LDS."""
 
-    def __init__(self, job: Job, is_hopeless: Callable[[Usage], bool]) -> None:
-        self._job, self._is_hopeless = job, is_hopeless
-        self._note_key = _note_key(job) if _has_known_passes(job) else None
+    def check(processor: str, usage: Usage) -> None:
+        if is_hopeless(usage):
+            raise _Stop(usage)
 
-    def run(self) -> Usage:
-        if self._note_key is None:
-            return self._with(triton.compile)
-        noted = self._noted()
-        if noted and self._is_hopeless(noted):
-            return noted
-        try:
-            return self._with(_rebound(compiler.compile, make_backend=self._pausing_backend))
-        except _Stop as stop:
-            self._note(stop.usage)
-            return stop.usage
-        except _PauseFailed:
-            pass  # a plain compile has the figures, or else the real error
-        return self._with(triton.compile)
+    run_compile = _with_globals(compiler.compile, checking_functions(check))
+    try:
+        compiled = run_compile(job.source, target=job.target, options=vars(job.options))
+    except _Stop as stop:
+        return stop.usage
+    launch = compiled.metadata
+    return Usage(launch.num_warps * launch.warp_size, launch.shared, compiled.asm["hsaco"])
 
-    def _with(self, run_compile: Callable[..., Any]) -> Usage:
-        source, target, options = self._job
-        compiled = run_compile(source, target=target, options=vars(options))
-        launch = compiled.metadata
-        return Usage(launch.num_warps * launch.warp_size, launch.shared, compiled.asm["hsaco"])
 
-    def _pausing_backend(self, target: Any) -> Any:
-        backend = compiler.make_backend(target)
-        own_make_llir = backend.make_llir
+def checking_functions(check: Check) -> dict[str, Callable[..., Any]]:
+    """Replacements for two functions that `triton.compile` calls, which make it call `check`."""
 
-        def make_llir(module: Any, metadata: dict[str, Any], options: Any) -> Any:
-            def pause(queue: _PassQueue) -> None:
-                queue.flush(module)
-                warps = module.get_int_attr("ttg.total-num-warps") or options.num_warps
-                usage = Usage(warps * options.warp_size, int(module.get_int_attr("ttg.shared")))
-                if self._is_hopeless(usage):
-                    raise _Stop(usage)
+    def get_cache_key(source: Any, backend: Any, options: Any, env_vars: Any) -> Any:
+        key = cache.get_cache_key(source, backend, options, env_vars)
+        if _has_known_passes(backend.target) and not triton.knobs.compilation.always_compile:
+            entry = cache.get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
+            if note := entry.get_file(_NOTE):
+                with open(note) as file:
+                    check(options.arch, Usage(*json.load(file)))
+        return key
 
-            try:
-                names = own_make_llir.__globals__.keys() & {"ir", "passes", "amd"}
-                watched = {name: _Watched(own_make_llir.__globals__[name], pause) for name in names}
-                return _rebound(own_make_llir, **watched)(module, metadata, options)
-            except _Stop:
-                raise
-            except Exception as error:
-                raise _PauseFailed from error
-
-        backend.make_llir = make_llir
+    def make_backend(target: Any) -> Any:
+        backend = triton.compiler.make_backend(target)
+        if _has_known_passes(target):
+            backend.make_llir = partial(_checking_make_llir, backend.make_llir, check)
         return backend
 
-    # Triton would find a kernel that is too large in its cache the next time, so a stopped compile
-    # leaves its figures there too.
-    def _note(self, usage: Usage) -> None:
-        cache.get_cache_manager(self._note_key).put(json.dumps(usage), _NOTE, binary=False)
-
-    def _noted(self) -> Usage | None:
-        path = cache.get_cache_manager(self._note_key).get_file(_NOTE)
-        if path is None or triton.knobs.compilation.always_compile:
-            return None
-        with open(path) as file:
-            return Usage(*json.load(file))
+    return {"get_cache_key": get_cache_key, "make_backend": make_backend}
 
 
-def _has_known_passes(job: Job) -> bool:
+def _has_known_passes(target: Any) -> bool:
+    knobs = triton.knobs.runtime
     return (
-        versions.required() <= versions.NEWEST
-        and getattr(triton.knobs.runtime, "add_stages_inspection_hook", None) is None
-        and job.options.arch == job.target.arch  # not so under TRITON_OVERRIDE_ARCH
+        target.backend == "hip"
+        and versions.required() <= versions.NEWEST
+        and getattr(knobs, "add_stages_inspection_hook", None) is None
+        and knobs.override_arch in (None, target.arch)
     )
 
 
-def _note_key(job: Job) -> str:
-    """The job's own entry in Triton's cache."""
-    backend = compiler.make_backend(job.target)
-    variables = libtriton.get_cache_invalidating_env_vars()
-    key = cache.get_cache_key(job.source, backend, job.options, variables)
-    return hashlib.sha256(key.encode()).hexdigest()
+def _checking_make_llir(
+    make_llir: Any, check: Check, module: Any, metadata: dict[str, Any], options: Any
+) -> Any:
+    first_passes = _passes_to_allocation(make_llir, module, metadata, options)
+    if not first_passes:
+        return make_llir(module, metadata, options)
+    manager = libtriton.ir.pass_manager(module.context)
+    manager.enable_debug()
+    for add_to in first_passes:
+        add_to(manager)
+    manager.run(module, *([] if versions.required() == (3, 5) else ["make_llir"]))
+
+    warps = module.get_int_attr("ttg.total-num-warps") or options.num_warps
+    usage = Usage(warps * options.warp_size, int(module.get_int_attr("ttg.shared")))
+    try:
+        check(options.arch, usage)
+    except Exception:
+        cache.get_cache_manager(metadata["hash"]).put(json.dumps(usage), _NOTE, binary=False)
+        raise
+
+    def add_unless_run(name: str, add: Any, *args: Any, **kwargs: Any) -> Any:
+        return first_passes.pop() if first_passes else add(*args, **kwargs)
+
+    return _with_globals(make_llir, _watched(make_llir, add_unless_run))(module, metadata, options)
 
 
-class _PassQueue:
-    """Stands for a pass manager, and can run the passes added so far.
+def _passes_to_allocation(make_llir: Any, *args: Any) -> list[Callable[[Any], object]]:
+    """Functions that add each pass up to the allocation to a manager; none if that is in doubt.
 
-    A pass that is added other than through `_Watched` refuses this type, so none is lost.
+    Here `make_llir` gets a dummy pass manager, so it fails, with the module unchanged, if it runs
+    a pass before the allocation or adds one in a way that is not watched.
     """
+    passes: list[Callable[[Any], object]] = []
 
-    def __init__(self, context: Any) -> None:
-        self.manager = libtriton.ir.pass_manager(context)
+    def record(name: str, add: Any, dummy: Any, *args: Any, **kwargs: Any) -> None:
+        passes.append(lambda manager: add(manager, *args, **kwargs))
+        if name == _ALLOCATION:
+            raise _AllocationReached
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.manager, name)
+    dummy = SimpleNamespace(enable_debug=lambda: None)
+    ir = SimpleNamespace(pass_manager=lambda context: dummy)
+    try:
+        _with_globals(make_llir, _watched(make_llir, record) | {"ir": ir})(*args)
+    except _AllocationReached:
+        return passes
+    except Exception:
+        pass  # the compile runs in full, and raises the error if it is a real one
+    return []
 
-    def flush(self, module: Any) -> None:
-        if versions.required() == (3, 5):
-            self.manager.run(module)
-        else:
-            self.manager.run(module, "make_llir")
-        self.manager = libtriton.ir.pass_manager(module.context)
-        self.manager.enable_debug()
+
+def _watched(make_llir: Any, on_add: Callable[..., Any]) -> dict[str, Any]:
+    return {name: _Watched(make_llir.__globals__[name], on_add) for name in ("passes", "amd")}
 
 
 class _Watched:
-    """One of libtriton's modules, in which adding the allocation pass also calls `pause`."""
+    """One of libtriton's modules, in which a call of any `add_*` function goes to `on_add`."""
 
-    def __init__(self, module: Any, pause: Callable[[_PassQueue], None]) -> None:
-        self._module, self._pause = module, pause
+    def __init__(self, module: Any, on_add: Callable[..., Any]) -> None:
+        self._module, self._on_add = module, on_add
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._module, name)
-        if name == "pass_manager":
-            return _PassQueue
         if isinstance(member, ModuleType):
-            return _Watched(member, self._pause)
-        if not name.startswith("add_"):
-            return member
-
-        def add(to: Any, *args: Any, **kwargs: Any) -> Any:
-            result = member(to.manager if isinstance(to, _PassQueue) else to, *args, **kwargs)
-            if name == _ALLOCATION:
-                self._pause(to)
-            return result
-
-        return add
+            return _Watched(member, self._on_add)
+        return partial(self._on_add, name, member) if name.startswith("add_") else member
 
 
-def _rebound(function: Any, **names: Any) -> Any:
+def _with_globals(function: Any, names: dict[str, Any]) -> Any:
     """`function` seeing other values for some globals. A patch would affect every thread."""
     scope = function.__globals__ | names
     return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)

@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from threading import Event, Lock
 from typing import Any
@@ -19,82 +18,74 @@ from occsweep.rows.evaluate import evaluate
 from occsweep.threads import run_all
 from occsweep.tuners.triton.child import in_child
 from occsweep.tuners.triton.configs import launch_target
-from occsweep.tuners.triton.early_stop import Compile, Usage
-from occsweep.tuners.triton.launch import HookFailed, Launch
+from occsweep.tuners.triton.early_stop import Usage, compile_unless
+from occsweep.tuners.triton.launch import Job
+from occsweep.tuners.triton.options import Options
 from occsweep.tuners.triton.table import COLUMNS, Verdict
 
 _QUIET_SECONDS = 1  # a run from a warm cache shows no bar
 
 
-@dataclass(frozen=True)
-class Judge:
-    target: Target
-    least: int
-    max_spills: int | None
-    threads: int
-    timeout: float | None = None
+def judge_all(
+    target: Target, options: Options, jobs: Sequence[Job | str], title: str
+) -> list[Verdict]:
+    """The verdicts on what `Launch.jobs` gave."""
+    found: dict[int, Verdict] = {}
+    stop, counting = Event(), Lock()
+    bar = tqdm(
+        desc=title,
+        total=len(jobs),
+        unit=" configs",
+        leave=False,
+        delay=_QUIET_SECONDS,
+        disable=None,  # on a terminal only
+    )
 
-    def verdicts(self, launch: Launch, configs: Sequence[Any], title: str) -> list[Verdict]:
-        found: dict[int, Verdict] = {}
-        compiles: dict[int, tuple[Compile, Target]] = {}
-        # One at a time, since a pre_hook may change arguments that all configurations share.
-        for index, config in enumerate(configs):
-            try:
-                job = launch.job(config)
-            except HookFailed as error:
-                found[index] = Verdict(kept=True, reason=str(error))
-            else:
-                chip = launch_target(self.target, vars(job.options))
-                compiles[index] = Compile(job, partial(self._is_hopeless, chip)), chip
+    def judge(index: int) -> None:
+        job = jobs[index]
+        if isinstance(job, str):
+            found[index] = Verdict(kept=True, reason=job)
+        else:
+            found[index] = _verdict(job, launch_target(target, vars(job.options)), options, stop)
+        with counting:
+            bar.update()
 
-        stop, counting = Event(), Lock()
-        bar = tqdm(
-            desc=title,
-            total=len(compiles),
-            unit=" configs",
-            leave=False,
-            delay=_QUIET_SECONDS,
-            disable=None,  # on a terminal only
-        )
+    with bar:
+        run_all(judge, range(len(jobs)), options.threads, stop)
+    return [found[index] for index in range(len(jobs))]
 
-        def judge(index: int) -> None:
-            found[index] = self._verdict(*compiles[index], stop)
-            with counting:
-                bar.update()
 
-        with bar:
-            run_all(judge, list(compiles), self.threads, stop)
-        return [found[index] for index in range(len(configs))]
-
-    def _is_hopeless(self, chip: Target, usage: Usage) -> bool:
+def _verdict(job: Job, chip: Target, options: Options, stop: Event) -> Verdict:
+    def is_hopeless(usage: Usage) -> bool:
         # The scalar call, since this may run in a fork, where Arrow's threads are missing.
         best = occupancy(chip, wg_size=usage.wg_size, lds=usage.lds)
-        return best.resident_occupancy < self.least
+        return best.resident_occupancy < options.min_occupancy
 
-    def _verdict(self, work: Compile, chip: Target, stop: Event) -> Verdict:
-        try:
-            usage = work.run() if self.timeout is None else in_child(work.run, self.timeout, stop)
-        except TimeoutError as error:
-            return Verdict(kept=True, reason=str(error), timed_out=True)
-        except (CompileTimeAssertionFailure, OutOfResources) as error:  # as Autotuner._bench does
-            return Verdict(kept=False, reason=_failure(error))
-        except Exception as error:  # a compiler fails in many ways
-            traceback.clear_frames(error.__traceback__)  # they hold the compile's IR
-            return Verdict(kept=True, reason=_failure(error), error=error)
-        figures = _figures(usage, chip)
-        reason = self._objection(figures, chip)
-        return Verdict(kept=reason is None, reason=reason, figures=figures)
+    work = partial(compile_unless, is_hopeless, job)
+    try:
+        usage = work() if options.timeout is None else in_child(work, options.timeout, stop)
+    except TimeoutError as error:
+        return Verdict(kept=True, reason=str(error), timed_out=True)
+    except (CompileTimeAssertionFailure, OutOfResources) as error:  # as Autotuner._bench does
+        return Verdict(kept=False, reason=_failure(error))
+    except Exception as error:  # a compiler fails in many ways
+        traceback.clear_frames(error.__traceback__)  # they hold the compile's IR
+        return Verdict(kept=True, reason=_failure(error), error=error)
+    figures = _figures(usage, chip)
+    reason = _objection(figures, chip, options)
+    return Verdict(kept=reason is None, reason=reason, figures=figures)
 
-    def _objection(self, figures: Mapping[str, Any], chip: Target) -> str | None:
-        resident = figures["resident_occupancy"]
-        if figures["blocked_by"]:
-            return f"cannot launch: {why_blocked(chip, figures['blocked_by'])}"
-        if resident < self.least:
-            bound = "at most " if figures["unknown"] else ""
-            return f"resident occupancy is {bound}{resident}, below {self.least}"
-        if self.max_spills is not None and figures["vgpr_spills"] > self.max_spills:
-            return f"{figures['vgpr_spills']} VGPRs spill, over {self.max_spills}"
-        return None
+
+def _objection(figures: Mapping[str, Any], chip: Target, options: Options) -> str | None:
+    resident = figures["resident_occupancy"]
+    if figures["blocked_by"]:
+        return f"cannot launch: {why_blocked(chip, figures['blocked_by'])}"
+    if resident < options.min_occupancy:
+        bound = "at most " if figures["unknown"] else ""
+        return f"resident occupancy is {bound}{resident}, below {options.min_occupancy}"
+    if options.max_spills is not None and figures["vgpr_spills"] > options.max_spills:
+        return f"{figures['vgpr_spills']} VGPRs spill, over {options.max_spills}"
+    return None
 
 
 def _failure(error: BaseException) -> str:

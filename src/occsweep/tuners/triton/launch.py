@@ -14,6 +14,7 @@ import triton
 from triton.backends.compiler import BaseBackend, GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.cache import get_cache_key
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
 
 from occsweep import facts
@@ -49,15 +50,18 @@ def layers_of(kernel: Any) -> Layers:
 
 
 class Job(NamedTuple):
-    """The arguments of one call of `triton.compile`."""
+    """The arguments of one call of `triton.compile`, and what tells it from any other."""
 
     source: Any
     target: Any
     options: Any
+    key: str
 
 
-class HookFailed(Exception):
-    """A configuration's `pre_hook` raised, so what its launch would compile is not known."""
+def triton_target(processor: str) -> Any:
+    if "generic" in processor:
+        raise ValueError(f"Triton cannot compile for {processor}; name a real processor")
+    return GPUTarget("hip", processor, facts.target(processor).wave_size)
 
 
 class Launch:
@@ -69,23 +73,28 @@ class Launch:
             raise BadType(f"{kernel!r} is not a compiled @triton.jit or @gluon.jit kernel")
         if any(p.kind == Parameter.VAR_POSITIONAL for p in kernel.signature.parameters.values()):
             raise ValueError(f"{kernel.__name__} takes *args, which cannot be given by name")
-        if "generic" in processor:
-            raise ValueError(f"Triton cannot compile for {processor}; name a real processor")
         self._layers, self._args = layers, dict(args)
         self._front_end = Lock()
-        self._target = GPUTarget("hip", processor, facts.target(processor).wave_size)
+        self._target = triton_target(processor)
         self._backend = _backend_for(self._target)
         self._bind = create_function_from_signature(kernel.signature, kernel.params, self._backend)
 
-    def job(self, config: Any) -> Job:
-        """What the launch would compile for `config`. Raises if the arguments do not fit."""
+    def jobs(self, configs: Sequence[Any]) -> list[Job | str]:
+        """What the launch would compile for each configuration, or why that is not known.
+
+        Raises if the arguments do not fit. One at a time, since a `pre_hook` may change arguments
+        that all configurations share.
+        """
+        return [self._job(config) for config in configs]
+
+    def _job(self, config: Any) -> Job | str:
         kernel = self._layers.function
         kwargs = self._args | settings(config)
         if pre_hook := getattr(config, "pre_hook", None):
             try:
                 pre_hook(dict(kwargs))
             except Exception as error:
-                raise HookFailed(f"its pre_hook failed: {error!r}") from error
+                return f"its pre_hook failed: {error!r}"
         kwargs = with_heuristics(kwargs, self._layers.inner)
         for name in ("grid", "warmup"):
             kwargs.pop(name, None)
@@ -94,9 +103,10 @@ class Launch:
         kwargs |= {name: getattr(knobs, name) for name in _KNOB_OPTIONS if hasattr(knobs, name)}
         options, *parts = kernel._pack_args(self._backend, kwargs, *self._bind(**kwargs))
         source = _source_type(kernel)(kernel, *parts)
-        source.hash()  # parses the kernel and what it calls, here and not on several threads
+        # This parses the kernel and hashes Triton itself: once, and not in each thread or child.
+        key = get_cache_key(source, self._backend, options, {})
         source.make_ir = partial(self._one_at_a_time, source.make_ir)
-        return Job(source, self._target, options)
+        return Job(source, self._target, options, key)
 
     def _one_at_a_time(self, make_ir: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Triton's front end holds the GIL anyway, and is not safe on several threads: it swaps

@@ -1,7 +1,7 @@
 """`shortlist`: compile and judge configurations ahead of time, with no GPU."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -9,12 +9,10 @@ import pyarrow as pa
 from occsweep import facts
 from occsweep.errors import BadType
 from occsweep.facts import TargetLike
-from occsweep.threads import thread_count
 from occsweep.tuners.triton import versions
-from occsweep.tuners.triton.table import Verdict, table_of
-from occsweep.tuners.verdict import wanted
+from occsweep.tuners.triton.options import Options
+from occsweep.tuners.triton.table import Verdict, report_failures, table_of
 
-_MAX_TIMEOUT = 10**8  # three years, which any system's timer can hold
 _DROPPED_BY_KERNEL = Verdict(kept=False, reason="dropped by the kernel's own early_config_prune")
 
 
@@ -72,23 +70,19 @@ def shortlist(
     [{'BM': 32, 'BN': 32, 'BK': 32}]
     """
     versions.required()
-    from occsweep.tuners.triton.judge import Judge
+    from occsweep.tuners.triton.judge import judge_all
     from occsweep.tuners.triton.launch import Launch, layers_of, with_heuristics, with_pointers
 
     chip = facts.target(target, llvm=llvm)
-    if timeout is not None:
-        if not timeout > 0:
-            raise ValueError(f"`timeout=` must be more than 0 seconds, not {timeout}")
-        timeout = min(timeout, _MAX_TIMEOUT)
-    judge = Judge(chip, wanted(min_occupancy), max_spills, thread_count(threads), timeout)
+    options = Options.checked(min_occupancy, max_spills, timeout, threads)
     layers = layers_of(kernel)
     args = with_heuristics(with_pointers(args), layers.outer)
     launch = Launch(layers, args, chip.processor)
 
     listed, allowed = _candidates(layers.tuner, configs, args)
     to_judge = [config for config, is_allowed in zip(listed, allowed, strict=True) if is_allowed]
-    judged = judge.verdicts(launch, to_judge, layers.function.__name__)
-    _report_failures(judged)
+    judged = judge_all(chip, options, launch.jobs(to_judge), layers.function.__name__)
+    report_failures(judged)
     in_order = iter(judged)
     verdicts = [next(in_order) if is_allowed else _DROPPED_BY_KERNEL for is_allowed in allowed]
     survivors = [config for config, verdict in zip(listed, verdicts, strict=True) if verdict.kept]
@@ -120,16 +114,3 @@ def _candidates(
         else:
             return listed + added, allowed + [True] * len(added)
     return listed, [True] * len(listed)
-
-
-def _report_failures(verdicts: Sequence[Verdict]) -> None:
-    errors = [verdict.error for verdict in verdicts if verdict.error]
-    if len(errors) == len(verdicts) > 1:
-        raise errors[0]  # the kernel or its arguments are at fault, and not a configuration
-    failed = [each for each in verdicts if each.kept and each.reason and not each.timed_out]
-    if failed:
-        warnings.warn(
-            f"{len(failed)} of {len(verdicts)} configurations failed to compile here, and are kept."
-            f" The first says: {failed[0].reason}",
-            stacklevel=3,
-        )

@@ -1,5 +1,6 @@
 """Verdicts, and the table that `shortlist` makes of them."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from occsweep.tuners.triton.configs import settings
 COLUMNS = choose_columns(["default", "blocked_by"], ())
 _NOT_SHOWN = (
     "file kernel name features wg_min max_wg_size wg_size_source reported_occupancy reported_llvm"
-    " static_lds blocked_by"
+    " static_lds blocked_by recorded"
 ).split()
 
 
@@ -25,9 +26,27 @@ class Verdict:
     timed_out: bool = False
     error: Exception | None = None  # a compile error that the autotuner would not skip
 
+    @property
+    def unfinished(self) -> bool:
+        """Its compile timed out or crashed, and would do the same in the caller's process."""
+        return self.timed_out or isinstance(self.error, ChildProcessError)
 
-def table_of(configs: Sequence[Any], verdicts: Sequence[Verdict]) -> pa.Table:
-    ours = {
+
+def report_failures(verdicts: Sequence[Verdict]) -> None:
+    errors = [verdict.error for verdict in verdicts if verdict.error]
+    if len(errors) == len(verdicts) > 1:
+        raise errors[0]  # the kernel or its arguments are at fault, and not a configuration
+    failed = [each for each in verdicts if each.kept and each.reason and not each.timed_out]
+    if failed:
+        warnings.warn(
+            f"{len(failed)} of {len(verdicts)} configurations failed to compile here, and are kept."
+            f" The first says: {failed[0].reason}",
+            stacklevel=3,
+        )
+
+
+def table_of(configs: Sequence[Any], verdicts: Sequence[Verdict], **first: pa.Array) -> pa.Table:
+    ours = first | {
         "config": pa.array([str(config) for config in configs], pa.string()),
         "kept": pa.array([verdict.kept for verdict in verdicts], pa.bool_()),
         "reason": pa.array([verdict.reason for verdict in verdicts], pa.string()),

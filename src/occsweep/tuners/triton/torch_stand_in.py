@@ -1,0 +1,131 @@
+"""PyTorch as a library sees it on an AMD GPU, with the tensors really on the CPU.
+
+PyTorch's own fake tensors hold no values, which a library needs for such as its sequence lengths.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch._library.custom_ops import OPDEFS
+from torch.autograd.function import BackwardCFunction
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
+
+from occsweep.tuners.triton.patches import intercepted, replaced
+from occsweep.tuners.triton.stand_in import Driver
+
+_GPU = torch.device("cuda", 0)
+_TENSOR_ANSWERS = {
+    torch.Tensor.device.__get__: _GPU,
+    torch.Tensor.is_cuda.__get__: True,
+    torch.Tensor.get_device: 0,
+}
+_DEVICE_POSITIONS = {torch.Tensor.to: 1, torch._C._nn._parse_to: 0}  # the second is `Module.to`
+_HIP_VERSION = "7.0.0"  # libraries tell AMD's GPUs from NVIDIA's by whether there is one
+# PyTorch's names for the properties that Triton's driver has too.
+_PROPERTIES = {
+    "gcnArchName": "arch",
+    "warp_size": "warpSize",
+    "multi_processor_count": "multiprocessor_count",
+    "shared_memory_per_block": "max_shared_mem",
+    "regs_per_multiprocessor": "max_num_regs",
+    "max_threads_per_multi_processor": "max_threads_per_sm",
+}
+
+
+@contextmanager
+def torch_sees(driver: Driver) -> Iterator[None]:
+    properties = _DeviceProperties(driver)
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_properties": properties,  # the name and the capability come from these
+        "set_device": None,
+        "synchronize": None,
+        "_exchange_device": 0,  # `with torch.cuda.device(0)` calls these two
+        "_maybe_exchange_device": 0,
+    }
+    with ExitStack() as undo:
+        for name, answer in answers.items():
+            undo.enter_context(intercepted(torch.cuda, name, partial(_answer, answer)))
+        undo.enter_context(replaced(torch.version, "hip", torch.version.hip or _HIP_VERSION))
+        undo.enter_context(intercepted(DeviceContext, "__init__", _default_to_cpu))
+        mode = _CpuAsGpu(undo)
+        undo.enter_context(intercepted(BackwardCFunction, "apply", mode.call))
+        undo.enter_context(mode)
+        yield
+
+
+def _answer(answer: object, /, *args: Any, **kwargs: Any) -> object:
+    return answer
+
+
+def _default_to_cpu(init: Callable[..., None], context: Any, device: Any) -> None:
+    """`set_default_device` and `with torch.device(...)` apply their device after our mode."""
+    init(context, _cpu_for_gpu(device))
+
+
+class _DeviceProperties:
+    def __init__(self, driver: Driver) -> None:
+        self._known = driver.get_device_properties()
+        processor = driver.chip.processor
+        self.name = f"AMD {driver.chip.product or processor}"
+        self.major, self.minor = int(processor[3:-2]), int(processor[-2], 16)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PROPERTIES:
+            raise AttributeError(f"offline() does not know the GPU's {name}")
+        return self._known[_PROPERTIES[name]]
+
+
+class _CpuAsGpu(TorchFunctionMode):  # type: ignore[misc]
+    """A CPU tensor says that it is on the GPU, and one meant for the GPU stays on the CPU."""
+
+    def __init__(self, undo: ExitStack) -> None:
+        super().__init__()
+        self._undo = undo
+        self._custom_ops: set[str] = set()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function in _TENSOR_ANSWERS and args[0].is_cpu:
+            return _TENSOR_ANSWERS[function]
+        if function is torch.Tensor.cuda:
+            return args[0]
+        if (at := _DEVICE_POSITIONS.get(function, len(args))) < len(args):
+            args = [*args[:at], _cpu_for_gpu(args[at]), *args[at + 1 :]]
+        if kwargs and "device" in kwargs:
+            kwargs = kwargs | {"device": _cpu_for_gpu(kwargs["device"])}
+        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            self._use_gpu_implementation(str(function).removesuffix(".default").replace(".", "::"))
+        return function(*args, **kwargs or {})
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch leaves the mode during its own calls, even where they call back into Python."""
+        with self:
+            return function(*args, **kwargs)
+
+    def _use_gpu_implementation(self, name: str) -> None:
+        """flash-attention launches from a `torch.library.custom_op` that is only for "cuda"."""
+        if name in self._custom_ops or name not in OPDEFS:
+            return
+        self._custom_ops.add(name)
+        by_device = OPDEFS[name]._backend_fns
+        if implementation := by_device.get("cuda", by_device.get(None)):
+            namespace, _, short_name = name.partition("::")
+            library = self._undo.enter_context(torch.library._scoped_library(namespace, "IMPL"))
+            library.impl(short_name, partial(self.call, implementation), "CPU", allow_override=True)
+
+
+def _cpu_for_gpu(value: Any) -> Any:
+    is_gpu = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+    return "cpu" if is_gpu or isinstance(value, int) else value

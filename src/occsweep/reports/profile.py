@@ -17,9 +17,10 @@ from occsweep.rows.files import PathLike, check_output, write_table
 from occsweep.rows.ranges import BITS, KernelTable, resident, unknown_column
 from occsweep.rows.route import Kernels, results
 from occsweep.sources.files import Source
+from occsweep.sources.opener import read_launches
 from occsweep.sources.options import Options, VgprCounts
 from occsweep.sources.profiles.columns import Floats
-from occsweep.sources.profiles.launches import nullable, read_launches
+from occsweep.sources.profiles.launches import nullable
 from occsweep.sources.symbols import demangle
 
 SCHEMA = pa.schema(

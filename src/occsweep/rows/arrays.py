@@ -57,16 +57,19 @@ def to_counts(column: pa.ChunkedArray) -> Counts:
 
 def from_values(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Python's text, counts or bools, and None, again without importing pandas."""
+    if values and values[0] is None and values.count(None) == len(values):
+        return pa.nulls(len(values), kind)
     if kind != pa.string():
-        return from_counts(np.array([NONE if v is None else v for v in values], np.int32)).cast(
-            kind
-        )
-    texts = [value.encode(errors="replace") if value else b"" for value in values]
+        counts = np.nan_to_num(np.array(values, float), nan=NONE)
+        return from_counts(counts).cast(kind)
+    texts: list[Any] = [value or "" for value in values]
+    if len(data := "".join(texts).encode(errors="replace")) != sum(map(len, texts)):
+        texts = [text.encode(errors="replace") for text in texts]
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
     if offsets[-1] > np.iinfo(np.int32).max:
         raise ValueError("a column has over 2 GiB of text; read fewer files at once")
     validity = _bitmap(np.array([value is not None for value in values], bool))
-    buffers = [validity, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(texts))]
+    buffers = [validity, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(values), buffers)
 
 

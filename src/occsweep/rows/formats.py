@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from occsweep.rows.arrays import from_ascii
 from occsweep.text import printable
@@ -35,6 +34,8 @@ _STARTS_FORMULA = np.isin(np.arange(256), list(b" +-=@"))
 
 
 def write_parquet(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    import pyarrow.parquet as pq  # which a command that only prints need not wait for
+
     options = {"compression": "zstd", "dictionary_pagesize_limit": _DICTIONARY_BYTES}
     with pq.ParquetWriter(file, schema, **options) as writer:
         _in_background(writer.write_table, _gathered(tables))

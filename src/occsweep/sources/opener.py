@@ -3,14 +3,12 @@
 - `read_compiled` gives one table of all the compiled kernels, for `inspect`, `diff` and `plot`.
 - `read_kernels` takes tables and profiles too, for `study`.
 - `open_stream` gives one source's rows as they come, for `annotate`.
-- `profiles.launches.read_launches` groups a profile by kernel and launch shape.
-
-The readers of tables are imported where they are needed, since they double a command's start-up.
+- `read_launches` groups a profile by kernel and launch shape, for `profile`.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -20,38 +18,41 @@ import pyarrow as pa
 
 from occsweep.errors import BadType
 from occsweep.rows.ranges import KernelTable
-from occsweep.sources import archives, files
+from occsweep.sources import archives, files, saved
 from occsweep.sources.compiled import assembly, binaries, logs, metadata, triton_cache
 from occsweep.sources.compiled.choice import Choice, chosen
-from occsweep.sources.compiled.record import Compiled, Foreign, Report, WrongTarget
+from occsweep.sources.compiled.record import Compiled, Foreign, Report
 from occsweep.sources.compiled.table import KERNEL_INPUTS, SCHEMA, as_launched, compiled_table
 from occsweep.sources.files import STDIN, TABLE_KINDS, File, Source, errors_with_path, opened
 from occsweep.sources.options import Options
+from occsweep.sources.profiles.launches import NoProfile, launches_in
+from occsweep.sources.tables.formats import open_table
+from occsweep.sources.tables.reader import TableReader
 from occsweep.sources.tables.records import Chunk, OtherContent
+from occsweep.sources.tables.sidecars import sidecar_files
 
-Sources = Source | Iterable["Sources"]
+Sources = Source | File | Iterable["Sources"]
 # A file with one of these in its name is GPU code, so it is an error if none is found.
 _GPU_SUFFIXES = (".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2", ".ukdb")
 
 
 def read_compiled(sources: Sources, options: Options) -> KernelTable:
     options.refuse_table_options()
-    reader = _Reader(options, takes_tables=False)
-    for source in _listed(sources):
-        reader.read(source)
-    return compiled_table(reader.kernels, options)
+    return compiled_table(_Reader(options, takes_tables=False).read(sources).kernels, options)
 
 
 def read_kernels(sources: Sources, options: Options) -> list[KernelTable]:
     """The pieces of each table, and then all the compiled kernels."""
-    reader = _Reader(options, takes_tables=True)
-    for source in _listed(sources):
-        reader.read(source)
-    if not reader.kernels:
-        return reader.tables
-    if not reader.tables:
+    found = _Reader(options, takes_tables=True).read(sources)
+    if found.kernels and not found.tables:
         options.refuse_table_options()
-    return [*reader.tables, compiled_table(reader.kernels, options)]
+    return [*found.tables, compiled_table(found.kernels, options)]
+
+
+def read_launches(source: Source, options: Options) -> KernelTable:
+    """Longest first, or without times the most called first."""
+    with errors_with_path(files.shown(source)), _opened(source, options) as file:
+        return launches_in(file, options)
 
 
 class KernelStream(NamedTuple):
@@ -63,68 +64,62 @@ class KernelStream(NamedTuple):
 @contextmanager
 def open_stream(source: Source, options: Options) -> Iterator[KernelStream]:
     """A table keeps its rows and columns, and `options.target` is the target of them all."""
-    from occsweep.sources import saved
-    from occsweep.sources.tables.formats import open_table
-    from occsweep.sources.tables.reader import TableReader
-    from occsweep.sources.tables.sidecars import sidecar_files
-
-    def of_saved(chunk: Chunk) -> KernelTable:
-        reader = _Reader(options, takes_tables=False)
-        reader.add_saved(saved.saved_kernels(chunk, options))
-        found = replace(compiled_table(reader.kernels, options), columns=chunk.table)
-        return found.on(lambda own: options.target or own)
 
     def named(tables: Iterator[KernelTable]) -> Iterator[KernelTable]:
         with errors_with_path(file.name):
             yield from tables
 
-    _count_as_input(source, options)
     with ExitStack() as stack:
         with errors_with_path(files.shown(source)):
-            file = stack.enter_context(opened(source))
-            if file.kind not in TABLE_KINDS:
-                options.refuse_table_options()
-                code = _Reader(options, takes_tables=False)
-                code.read(file)
-                found = compiled_table(code.kernels, options)
-                tables = iter([replace(found, columns=found.columns.select(SCHEMA.names))])
-                stream = KernelStream(SCHEMA, _used(SCHEMA.names), tables)
-            else:
-                table = stack.enter_context(open_table(file, options.column))
-                if not options.column and saved.is_saved_build(table.schema.names):
-                    options.refuse_table_options()
-                    tables = map(of_saved, table.read(None))
-                    stream = KernelStream(table.schema, _used(table.schema.names), named(tables))
-                else:
-                    rows = TableReader(file, table, options)
-                    options.inputs.extend(sidecar_files(file.path))
-                    rows.describe()
-                    rows.warn_of_near_misses()
-                    stream = KernelStream(table.schema, rows.used, named(rows.tables()))
-        yield stream
+            file = stack.enter_context(_opened(source, options))
+            stream = _stream(file, options, stack)
+        yield stream._replace(tables=named(stream.tables))
 
 
-def _used(header: list[str]) -> dict[str, list[int]]:
-    return {name: [at] for at, name in enumerate(header) if name in ("target", *KERNEL_INPUTS)}
+def _stream(file: File, options: Options, stack: ExitStack) -> KernelStream:
+    def of_saved(chunk: Chunk) -> KernelTable:
+        kernels = [as_launched(k, options, True) for k in saved.saved_kernels(chunk, options)]
+        found = replace(compiled_table(kernels, options), columns=chunk.table)
+        return found.on(lambda own: options.target or own)
+
+    tables: Iterator[KernelTable]
+    if file.kind in TABLE_KINDS:
+        table = stack.enter_context(open_table(file, options.column))
+        if options.column or not saved.is_saved_build(table.schema.names):
+            reader = TableReader(file, table, options)
+            reader.describe()
+            reader.warn_of_near_misses()
+            return KernelStream(table.schema, reader.used, reader.tables())
+        options.refuse_table_options()
+        schema, tables = table.schema, map(of_saved, table.read(None))
+    else:
+        code = read_compiled(file, options)
+        schema, tables = SCHEMA, iter([replace(code, columns=code.columns.select(SCHEMA.names))])
+    names = enumerate(schema.names)
+    return KernelStream(schema, {n: [at] for at, n in names if n in KERNEL_INPUTS}, tables)
 
 
-def _listed(sources: Sources) -> list[Source]:
-    def each(item: object) -> Iterator[Source]:
-        if files.is_one_source(item):
-            yield item  # type: ignore[misc]
-        elif isinstance(item, Iterable) and not isinstance(item, Mapping):
-            yield from (source for inner in item for source in each(inner))
-        else:
-            raise BadType(f"expected a path, bytes or a table, not {type(item).__name__}")
-
-    if not (found := list(each(sources))):
-        raise ValueError("no path given")
-    return found
-
-
-def _count_as_input(source: Source, options: Options) -> None:
+@contextmanager
+def _opened(source: Source | File, options: Options) -> Iterator[File]:
+    """A source that the caller named."""
     if isinstance(source, str | os.PathLike):
-        options.inputs.append("/dev/stdin" if source == STDIN else os.fspath(source))
+        options.inputs.append("/dev/stdin" if source == STDIN else source)
+        source = (
+            triton_cache.code_for(path) if (path := os.fspath(source)).endswith(".json") else path
+        )
+    with nullcontext(source) if isinstance(source, File) else opened(source) as file:
+        if file.kind in TABLE_KINDS:
+            options.inputs.extend(sidecar_files(file.path))
+        yield file
+
+
+def _listed(sources: object) -> Iterator[Source | File]:
+    if isinstance(sources, File) or files.is_one_source(sources):
+        yield sources  # type: ignore[misc]
+    elif isinstance(sources, Iterable) and not isinstance(sources, Mapping):
+        yield from (source for each in sources for source in _listed(each))
+    else:
+        raise BadType(f"expected a path, bytes or a table, not {type(sources).__name__}")
 
 
 class _Reader:
@@ -137,88 +132,64 @@ class _Reader:
         self._problems: dict[str, Exception] = {}
         self._seen = files.Seen()
 
-    def read(self, source: Source | File) -> None:
-        """A source that the caller named, which must hold kernels."""
-        self._seen, before = files.Seen(), (len(self.kernels), len(self.tables))
-        with ExitStack() as stack:
-            name = source.name if isinstance(source, File) else files.shown(source)
-            if name.endswith(".json") and isinstance(source, str | os.PathLike):
-                source = triton_cache.code_for(os.fspath(source))
+    def read(self, sources: Sources) -> "_Reader":
+        if not (listed := list(_listed(sources))):
+            raise ValueError("no path given")
+        for source in listed:
+            self._seen, self._problems = files.Seen(), {}
             try:
-                if not isinstance(source, File):
-                    _count_as_input(source, self._options)
-                    source = stack.enter_context(opened(source))
-                if not (source.kind in TABLE_KINDS and self._read_table(source)):
-                    self._read_code(source)
-                if before == (len(self.kernels), len(self.tables)) and not self._problems:
-                    self._read_profiles(source)
+                with _opened(source, self._options) as file:
+                    self._read_named(file)
             except (ValueError, OSError, pa.ArrowException) as error:
-                self._report(name, error)
-        problems, self._problems = self._problems.values(), {}
-        for problem in problems:
-            if self._options.on_error is None:
-                raise problem
-            self._options.on_error(problem)
+                self._report(
+                    source.name if isinstance(source, File) else files.shown(source), error
+                )
+            for problem in self._problems.values():
+                if self._options.on_error is None:
+                    raise problem
+                self._options.on_error(problem)
+        return self
 
     def _report(self, name: str, error: Exception) -> None:
         error = files.with_path(name, error)
         self._problems.setdefault(str(error), error)
 
-    def _read_profiles(self, file: File) -> None:
-        """A folder without code may be a profiler's."""
-        if self._takes_tables and file.kind == "folder":
-            from occsweep.sources.profiles.launches import NoProfile, launches_in
-
+    def _read_named(self, file: File) -> None:
+        """What the caller names must hold kernels. A folder without code may be a profiler's."""
+        before = len(self.kernels)
+        if file.kind in TABLE_KINDS:
+            # Text that is no table may still hold code, as a program that unpacks itself does.
+            with suppress(
+                *[OtherContent] if file.kind == "text" and not self._takes_tables else []
+            ):
+                return self._read_table(file)
+        self._read_code(file)
+        if len(self.kernels) == before and not self._problems:
             with suppress(NoProfile):
-                self.tables.append(launches_in(file, self._options))
-                return
-        if not (self._takes_tables and file.kind in TABLE_KINDS):
+                if self._takes_tables and file.kind == "folder":
+                    return self.tables.append(launches_in(file, self._options))
             raise ValueError("holds no AMDGPU kernels")
 
-    def _read_table(self, file: File) -> bool:
-        from occsweep.sources import saved
-        from occsweep.sources.tables.formats import open_table
-        from occsweep.sources.tables.reader import TableReader
-        from occsweep.sources.tables.sidecars import sidecar_files
-
+    def _read_table(self, file: File) -> None:
         options = self._options
-        with (
-            suppress(*[] if self._takes_tables else [OtherContent]),
-            open_table(file, options.column) as table,
-        ):
+        with open_table(file, options.column) as table:
             if saved.is_saved_build(table.schema.names):
-                rows = [
+                rows = (
                     k for chunk in table.read(None) for k in saved.saved_kernels(chunk, options)
-                ]
-                for name, group in groupby(rows, lambda each: each.file):
+                )
+                # The choice of GPU is made within each of the files that it was saved from.
+                for _, group in groupby(rows, lambda each: options.target and each.file):
                     try:
-                        self.add_saved(chosen(partial(saved.for_choice, list(group)), options))
+                        found = chosen(partial(saved.for_choice, list(group)), options)
+                        self.kernels += [as_launched(k, options, is_saved=True) for k in found]
                     except ValueError as error:
-                        self._report(file.name, ValueError(f"{name}: {error}"))
-                return True
-            if self._takes_tables:
+                        self._report(file.name, error)
+            elif self._takes_tables:
                 reader = TableReader(file, table, options)
                 reader.warn_of_near_misses()
-                options.inputs.extend(sidecar_files(file.path))
                 self.tables += reader.tables()
-                return True
-        if file.kind != "text":
-            raise ValueError("it is a table, but not one that inspect saved")
-        return False
-
-    def add_saved(self, kernels: Iterable[Compiled]) -> None:
-        options = self._options
-        bases = {each.name: each.base for each in (options.target, *options.what_ifs) if each}
-        for each in kernels:
-            name = each.target
-            if base := bases.get(name):  # its log is from a real compiler
-                each = each._replace(target=base)
-            try:
-                each = as_launched(each, options)
-            except WrongTarget:  # the first release saved only the sum of static and dynamic LDS
-                plain = as_launched(each._replace(reported_occupancy=None), options)
-                each = plain._replace(reported_occupancy=each.reported_occupancy)
-            self.kernels.append(each._replace(target=name) if base else each)
+            else:
+                raise OtherContent("it is a table, but not one that inspect saved")
 
     def _read_code(self, file: File) -> None:
         report, options = partial(self._report, file.name), self._options
@@ -261,11 +232,10 @@ class _Reader:
 
 def _kernels_in(file: File, report: Report, choice: Choice) -> Iterable[Compiled]:
     """Problems that spoil only a part of the file go to `report`; others are raised."""
-    readers: dict[str, Callable[[], Iterable[Compiled]]] = {
-        "assembly": lambda: assembly.read_assembly(file.window.lines(), choice),
-        "metadata": lambda: metadata.read_metadata(file.window.lines(), choice),
-        "log": lambda: logs.read_log(file.window, choice.unnamed("a build log"), report),
-    }
-    if file.kind in readers:
-        return readers[file.kind]()
+    if file.kind == "assembly":
+        return assembly.read_assembly(file.window.lines(), choice)
+    if file.kind == "metadata":
+        return metadata.read_metadata(file.window.lines(), choice)
+    if file.kind == "log":
+        return logs.read_log(file.window, choice.unnamed("a build log"), report)
     return binaries.read_binary(file.window, choice, report)

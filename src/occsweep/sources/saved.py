@@ -4,21 +4,24 @@ Its column `recorded` holds what the other columns do not show. For a table from
 this is inferred.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from occsweep.errors import BadValue
 from occsweep.facts import Target
 from occsweep.facts.names import spells_a_processor
 from occsweep.kernel import kernel_for
-from occsweep.rows.arrays import from_counts
+from occsweep.kernel.columns import NONE
+from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.compiled.choice import Choice, target_in_mode
 from occsweep.sources.compiled.printed import occupancy_of, reconcile_with_log
-from occsweep.sources.compiled.record import Compiled, WrongTarget
+from occsweep.sources.compiled.record import Compiled
 from occsweep.sources.compiled.table import KERNEL_INPUTS, RECORDED, SCHEMA, SIZE_SOURCES, TYPES
 from occsweep.sources.options import Options
 from occsweep.sources.tables import cells
@@ -29,6 +32,7 @@ _SIGNS = {"kernel", "wg_size_source"}
 # Every release saves these.
 _NEEDED = {*_SIGNS, *KERNEL_INPUTS, "target", "scratch", "vgpr_spills", "sgpr_spills"}
 _SAVED = pa.schema([*SCHEMA, ("resident_occupancy", pa.int32()), ("unknown", pa.string())])
+_NULL: Any = None
 _TEXT_FIELDS = tuple(name for name in RECORDED if TYPES[name] == pa.string())
 
 
@@ -45,88 +49,112 @@ def is_saved_build(header: Sequence[str]) -> bool:
 
 def saved_kernels(chunk: Chunk, options: Options) -> list[Compiled]:
     """A kernel for each row, with the launch that it was saved with."""
-    target_named = cache(options.target_named)
-    found = []
     with errors_with_row(chunk):
-        columns = _columns(chunk.table)
-        for index, values in enumerate(zip(*columns.values(), strict=True)):
-            row = dict(zip(columns, values, strict=True))
-            try:
-                found.append(_kernel(row, target_named))
-            except BadValue as error:
-                raise BadValue(error.column, index, error.problem) from None
-    return found
+        saved = _columns(chunk.table)
+        targets = resolve_targets(*encode(saved["target"]), partial(_target, options))
+        fields = _fields(saved, targets)
+    defaults = {name: repeat(value) for name, value in Compiled._field_defaults.items()}
+    kernels = list(map(Compiled, *((defaults | fields)[name] for name in Compiled._fields)))
+    figures, doubts = saved["resident_occupancy"], saved["unknown"]
+    for row, is_older in enumerate(saved["recorded"].is_null().to_pylist()):
+        if is_older and ((each := kernels[row]).launch_size or each.reported_occupancy):
+            kernels[row] = _inferred(each, targets.at(row), figures[row], doubts[row].as_py() or "")
+    return kernels
 
 
 def for_choice(kernels: Sequence[Compiled], choice: Choice) -> Iterator[Compiled]:
     """The kernels of one file, as its reader gives them for this choice of GPU."""
     for each in kernels:
-        if choice.takes(f"{each.built_for}:{each.features or ''}"):
+        if not choice.gpu or choice.takes(f"{each.built_for}:{each.features or ''}"):
             if choice.gpu and each.built_for.endswith("generic"):
                 modes = "-w64" not in each.target, "-cu" not in each.target
                 each = each._replace(target=target_in_mode(each.built_for, *modes, choice.gpu).name)
             yield each
 
 
-def _columns(table: pa.Table) -> dict[str, list[Any]]:
+def _target(options: Options, name: str) -> Target:
+    try:
+        return options.target_named(name)
+    except ValueError:
+        if spells_a_processor(name) or name.startswith("gfx"):
+            raise
+        raise ValueError(
+            f"{name!r} is no real target, and a what-if one needs `what_if=`"
+        ) from None
+
+
+def _columns(table: pa.Table) -> dict[str, Any]:
+    """Counts as arrays, and text as Arrow columns. Those that the table lacks are empty."""
     found = {normal(name): table.column(at) for at, name in enumerate(table.column_names)}
-    is_csv = cells.is_text(found["vgprs"].type)
-    columns: dict[str, list[Any]] = {name: [None] * len(table) for name in _SAVED.names}
-    for name, column in found.items():
-        if name not in columns or column.null_count == len(column):
-            continue
-        if _SAVED.field(name).type == pa.int32():
-            columns[name] = from_counts(cells.named_numbers(name, name, column)).to_pylist()
+    columns = {}
+    for name, kind in zip(_SAVED.names, _SAVED.types, strict=True):
+        column = found.get(name, pa.chunked_array([pa.nulls(len(table), kind)]))
+        if kind == pa.int32():
+            columns[name] = cells.named_numbers(name, name, column)
         elif name in ("file", "kernel", "name"):
             text = cells.strings(column).fill_null("")
-            columns[name] = (cells.unescaped(text) if is_csv else text).to_pylist()
+            columns[name] = cells.unescaped(text) if cells.is_text(found["lds"].type) else text
         else:
-            columns[name] = cells.words(column).to_pylist()
+            columns[name] = cells.words(column)
     return columns
 
 
-def _kernel(row: dict[str, Any], target_named: Any) -> Compiled:
-    for name in ("target", "lds"):
-        if row[name] is None:
-            raise BadValue(name, None, "it is empty")
-    if row["wg_size_source"] not in SIZE_SOURCES:
-        raise BadValue("wg_size_source", None, f"it is not one of {', '.join(SIZE_SOURCES)}")
-    try:
-        target: Target = target_named(row["target"])
-    except ValueError as error:
-        is_real = spells_a_processor(row["target"]) or row["target"].startswith("gfx")
-        problem = f"{row['target']!r} is no real target, and a what-if target needs `what_if=`"
-        raise BadValue("target", None, str(error) if is_real else problem) from None
-    static = row["lds"] if row["static_lds"] is None else row["static_lds"]
-    fields = {name: value for name, value in row.items() if name in Compiled._fields}
-    fields |= {"static_lds": static, "dynamic_lds": row["lds"] - static, "target": target.name}
-    fields |= {"file": row["file"] or "", "kernel": row["kernel"] or ""}
-    # Padding tells nothing without the used counts, which the first release did not save.
-    is_known = row["padded"] and row["used_vgprs"] is not None
-    fields["padded"] = row["padded"] in ("true", "1") if is_known else None
-    fields |= {
-        "built_for": target.processor,
-        **cells.recorded(row["recorded"], RECORDED, _TEXT_FIELDS),
+def _fields(saved: dict[str, Any], targets: RowTargets) -> dict[str, Iterable[Any]]:
+    """A list for each field of `Compiled` that is saved."""
+    source, size, lds = saved["wg_size_source"].to_numpy(), saved["wg_size"], saved["lds"]
+    texts, codes = encode(saved["recorded"])
+    recorded = [cells.recorded(text, RECORDED, _TEXT_FIELDS) for text in texts]
+    fields = {
+        key: np.array(
+            [each.get(key, Compiled._field_defaults.get(key)) for each in recorded], object
+        )[codes]
+        for key in RECORDED
     }
-    if row["wg_size_source"] == "launch":
-        fields["launch_size"] = row["wg_size"]
-    else:
-        least = row["wg_size"] and min(row["wg_min"] or 1, row["wg_size"])
-        fields |= {"min_wg_size": least, "max_wg_size": row["wg_size"]}
-    found = Compiled(**fields)
-    if found.vgprs is None and not found.open_registers:
-        raise BadValue("vgprs", None, "it is empty")
-    return found if row["recorded"] else _inferred(found, row, target)
+    lacks_vgprs = (saved["vgprs"] == NONE) & ~fields["open_registers"].astype(bool)
+    is_unlisted = ~np.isin(source, SIZE_SOURCES)
+    for name, bad in {
+        "lds": lds == NONE,
+        "vgprs": lacks_vgprs,
+        "wg_size_source": is_unlisted,
+    }.items():
+        if bad.any():
+            raise BadValue(name, int(bad.argmax()), "it is empty, or not as inspect saves it")
+
+    is_launch, is_older = source == "launch", saved["recorded"].is_null().to_numpy()
+    static = np.where(saved["static_lds"] == NONE, lds, saved["static_lds"])
+    least = np.where(is_launch, fields["min_wg_size"], np.clip(saved["wg_min"], 1, size))
+    was_open = pc.match_substring(saved["unknown"].fill_null(""), "lds").to_numpy()
+    # Padding tells nothing without the used counts, which the first release did not save.
+    is_known = saved["padded"].is_valid().to_numpy() & (saved["used_vgprs"] != NONE)
+    fields |= {name: column for name, column in saved.items() if name in Compiled._fields} | {
+        "target": targets.each(str),
+        "built_for": np.where(is_older, targets.each(lambda t: t.processor), fields["built_for"]),
+        "static_lds": static,
+        "launch_size": np.where(is_launch, size, NONE),
+        "min_wg_size": least,
+        "max_wg_size": np.where(is_launch, saved["max_wg_size"], size),
+        "open_lds": np.where(is_older, was_open, fields["open_lds"]),
+        "padded": np.where(is_known, np.isin(saved["padded"].to_numpy(), ["true", "1"]), _NULL),
+    }
+    return {name: _listed(each) for name, each in fields.items()} | {
+        "dynamic_lds": (lds - static).tolist()
+    }
 
 
-def _inferred(found: Compiled, row: dict[str, Any], target: Target) -> Compiled:
+def _listed(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values.to_pylist()
+    return (
+        values if values.dtype.kind == "U" else np.where(values == NONE, _NULL, values)
+    ).tolist()
+
+
+def _inferred(found: Compiled, target: Target, figure: int, doubts: str) -> Compiled:
     """What an older table's own figure and `unknown` show."""
-    doubts, figure = row["unknown"] or "", row["resident_occupancy"]
-    found = found._replace(open_lds="lds" in doubts)
     if found.launch_size and found.max_wg_size:
-        with_all_lds = found._replace(static_lds=row["lds"])
+        with_all_lds = found._replace(static_lds=found.static_lds + found.dynamic_lds)
         is_required = (
-            figure == 0 and occupancy_of(with_all_lds, target, found.launch_size).launchable
+            not figure and occupancy_of(with_all_lds, target, found.launch_size).launchable
         )
         found = found._replace(min_wg_size=found.max_wg_size if is_required else 1)
     if not found.reported_occupancy:
@@ -136,9 +164,7 @@ def _inferred(found: Compiled, row: dict[str, Any], target: Target) -> Compiled:
         found = found._replace(used_vgprs=total, used_sgprs=found.sgprs)
     if found.padded is None or "sgprs" in doubts:
         found = found._replace(reported_vgprs=found.vgprs, reported_agprs=found.agprs)
-    with suppress(WrongTarget):
-        logged = reconcile_with_log(found._replace(target=target.base or target.name), target.llvm)
-        if (size := logged.best_allowed_size) and figure:
-            is_older = figure > occupancy_of(logged, target, size).resident_occupancy
-            return found._replace(before_llvm_20=is_older)
-    return found
+    logged = reconcile_with_log(found, target, is_saved=True)
+    size = logged.best_allowed_size
+    is_older = size and figure > occupancy_of(logged, target, size).resident_occupancy
+    return found._replace(before_llvm_20=bool(is_older))

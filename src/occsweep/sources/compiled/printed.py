@@ -9,9 +9,12 @@ from occsweep.kernel.single import occupancy
 from occsweep.sources.compiled.record import Compiled, WrongTarget
 
 
-def reconcile_with_log(found: Compiled, llvm: int | None) -> Compiled:
+def reconcile_with_log(found: Compiled, target: Target, is_saved: bool) -> Compiled:
     """The kernel as it must have been compiled for its log to print what it did."""
-    chip, launch_size = facts.target(found.target, llvm=llvm), found.launch_size
+    chip, launch_size = (
+        facts.target(target.base or target.name, llvm=target.llvm),
+        found.launch_size,
+    )
     printed = found.reported_occupancy or 0
     found = found._replace(reported_llvm=None)
     if found.reported_vgprs is not None:  # a saved table has the padding for another launch
@@ -26,6 +29,8 @@ def reconcile_with_log(found: Compiled, llvm: int | None) -> Compiled:
         if min(figures) <= printed <= max(figures):
             break
     else:
+        if is_saved:  # the first release saved only the sum of static and dynamic LDS
+            return found
         raise WrongTarget(
             chip,
             f"no LLVM release gives {found.kernel or 'a kernel'} an occupancy of {printed}"

@@ -47,7 +47,7 @@ def is_compiled(table: KernelTable) -> bool:
     return table.compiled_size is not None
 
 
-def as_launched(found: Compiled, options: Options) -> Compiled:
+def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Compiled:
     """The caller's launch replaces the file's own. Raises `WrongTarget` for a log."""
     if options.wg_size:
         found = found._replace(launch_size=options.wg_size)
@@ -55,19 +55,13 @@ def as_launched(found: Compiled, options: Options) -> Compiled:
         found = found._replace(dynamic_lds=options.dynamic_lds, open_lds=False)
     if found.dynamic_lds:
         count(found.static_lds + found.dynamic_lds, f"the LDS size of {found.kernel}")
-    return reconcile_with_log(found, options.llvm) if found.reported_occupancy else found
+    if found.reported_occupancy:
+        return reconcile_with_log(found, options.target_named(found.target), is_saved)
+    return found
 
 
 def compiled_table(kernels: Sequence[Compiled], options: Options) -> KernelTable:
     """Its columns are those of SCHEMA, and the other fields of `Compiled`."""
-
-    @cache
-    def recorded(values: tuple[object, ...]) -> str:
-        pairs = zip(RECORDED, values, strict=True)
-        kept = (
-            (k, int(v) if v is True else v) for k, v in pairs if v is not None and v is not False
-        )
-        return " ".join(f"{key}={value}" for key, value in kept)
 
     fields = zip(*kernels, strict=True) if kernels else [()] * len(Compiled._fields)
     values: dict[str, Sequence[Any]] = dict(zip(Compiled._fields, fields, strict=True))
@@ -77,8 +71,13 @@ def compiled_table(kernels: Sequence[Compiled], options: Options) -> KernelTable
     values["target"] = [targets.distinct[code].name for code in codes]
     demangled = cache(demangle)
     values["name"] = [each.name or demangled(each.kernel) for each in kernels]
-    values["recorded"] = list(map(recorded, map(attrgetter(*RECORDED), kernels)))
+    values["recorded"] = list(map(cache(_recorded), map(attrgetter(*RECORDED), kernels)))
     return _on({name: from_values(each, TYPES[name]) for name, each in values.items()}, targets)
+
+
+def _recorded(values: tuple[Any, ...]) -> str:
+    pairs = zip(RECORDED, (1 if value is True else value for value in values), strict=True)
+    return " ".join(f"{k}={v}" for k, v in pairs if v is not None and v is not False)
 
 
 def with_default_size(table: KernelTable, rows: Any, given: Any) -> KernelTable:

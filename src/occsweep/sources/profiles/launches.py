@@ -16,8 +16,8 @@ from occsweep.kernel.columns import NONE
 from occsweep.rows.arrays import from_counts
 from occsweep.rows.ranges import KernelTable
 from occsweep.rows.route import Kernels
-from occsweep.rows.targets import RowTargets
-from occsweep.sources.files import File, Source, errors_with_path, opened, shown
+from occsweep.rows.targets import RowTargets, encode, resolve_targets
+from occsweep.sources.files import File, errors_with_path
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.columns import COUNTERS, Floats
 from occsweep.sources.profiles.distinct import Numbering
@@ -51,18 +51,10 @@ class NoProfile(ValueError):
     """A folder without one."""
 
 
-def read_launches(source: Source, options: Options) -> KernelTable:
-    """Longest first, or without times the most called first."""
-    with errors_with_path(shown(source)), opened(source) as file:
-        options.inputs.append("/dev/stdin" if file.name == "<stdin>" else file.path or "")
-        return launches_in(file, options)
-
-
 def launches_in(file: File, options: Options) -> KernelTable:
     if file.kind == "folder":
         groups = _grouped(_tallies_in(file, options), options)
     else:
-        options.inputs.extend(sidecar_files(file.path))
         with open_table(file, options.column) as table:
             if is_saved_profile(table.schema.names):
                 groups = _saved(file, table, options)
@@ -149,11 +141,9 @@ def _summed(tables: Iterable[pa.Table], keys: Sequence[str] | None = None) -> pa
     """By default, rows are one group where all but their sums is equal."""
     table = pa.concat_tables(tables)
     keys = keys or [name for name in table.column_names if name not in (*SUMS, "recorded")]
-    first = [("recorded", "first")]
-    groups = table.group_by(keys, use_threads=False).aggregate(
-        [*((n, "sum") for n in SUMS), *first]
-    )
-    return groups.rename_columns({f"{n}_sum": n for n in SUMS} | {"recorded_first": "recorded"})
+    ways = dict.fromkeys(SUMS, "sum") | {"recorded": "first"}
+    groups = table.group_by(keys, use_threads=False).aggregate(list(ways.items()))
+    return groups.rename_columns({f"{name}_{way}": name for name, way in ways.items()})
 
 
 def _measured(groups: pa.Table) -> pa.ChunkedArray:
@@ -198,12 +188,8 @@ def _chip_and_inputs(
     told = (options.target and options.target.compute_units) or options.compute_units
     others = np.stack([np.broadcast_to(values[key], rows) for key in RECORDED], axis=1)
     distinct, index = np.unique(others, axis=0, return_inverse=True)
-    texts = [
-        " ".join(
-            f"{key}={value}" for key, value in zip(RECORDED, row, strict=True) if value != NONE
-        )
-        for row in distinct.tolist()
-    ]
+    pairs = (zip(RECORDED, row, strict=True) for row in distinct.tolist())
+    texts = [" ".join(f"{key}={value}" for key, value in row if value != NONE) for row in pairs]
     units = np.where(recorded == NONE, told or saved_units, recorded)
     return {
         "target": pa.array(np.broadcast_to(targets.each(str), rows), pa.string()),
@@ -229,10 +215,8 @@ def _saved(file: File, table: OpenTable, options: Options) -> pa.Table | None:
         units = cells.named_numbers("compute_units", "compute_units", saved["compute_units"])
         columns = {k: cells.amounts(k, saved[k], "decimals").cast(t) for k, t in _NUMBERS.items()}
     if gpu := options.target:  # the saved size is that of another processor
-        own = [
-            options.target_named(name or "") for name in cells.words(saved["target"]).to_pylist()
-        ]
-        is_other = np.array([each.processor != gpu.processor for each in own])
+        own = resolve_targets(*encode(cells.words(saved["target"])), options.target_named)
+        is_other = own.each(lambda each: each.processor != gpu.processor)
         units = np.where(is_other, NONE, units)
         values["recorded_units"] = np.where(is_other, NONE, values["recorded_units"])
     columns |= {key: cells.texts(saved[key]) for key in ("wg_shape", "grid_shape")}

@@ -92,6 +92,8 @@ def _is_plain(text: pa.ChunkedArray) -> bool:
 
 def numbers(key: str, column: pa.ChunkedArray) -> NDArray[np.int32]:
     """The valid values of the input `key`, with NONE for empty cells. Raises `BadValue`."""
+    if column.null_count == len(column):
+        return np.full(len(column), NONE, np.int32)
     if is_text(column.type):
         text = texts(column)
         if not _is_plain(text):

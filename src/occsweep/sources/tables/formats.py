@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from occsweep.sources.files import File
 from occsweep.sources.profiles.rocpd import open_rocpd
@@ -66,6 +65,8 @@ def in_memory(table: pa.Table, first: int = 0) -> OpenTable:
 
 
 def _parquet(file: pa.NativeFile) -> OpenTable:
+    import pyarrow.parquet as pq  # slow to import
+
     reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
     schema = reader.schema_arrow
     size = min(max(_CELLS_PER_BATCH // max(len(schema), 1), _FEWEST_ROWS), 1 << 17)

@@ -106,7 +106,7 @@ class VgprEvidence:
         may_be_halved = self._may_be_halved(families, accum) & (vgprs != NONE)
         if not layout.has_descriptor_vgprs:
             same = dict.fromkeys(("vgprs", "max_vgprs", "vgprs_if_full"), vgprs)
-            if_halved = capped(vgprs.astype(np.int64) << may_be_halved)
+            if_halved = np.minimum(vgprs, MAX_VALUE // 2) << may_be_halved
             return same | {"vgprs_if_halved": if_halved, "agprs": accum}
         # Only the sum is right where AGPRs share the file. On gfx908, Accum is a copy.
         kinds = gpus.each(lambda target: target.agprs)

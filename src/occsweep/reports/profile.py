@@ -19,8 +19,8 @@ from occsweep.rows.route import Kernels, results
 from occsweep.sources.files import Source
 from occsweep.sources.opener import read_launches
 from occsweep.sources.options import Options, VgprCounts
-from occsweep.sources.profiles.columns import Floats
 from occsweep.sources.profiles.launches import nullable
+from occsweep.sources.profiles.tally import Floats
 from occsweep.sources.symbols import demangle
 
 SCHEMA = pa.schema(

@@ -17,7 +17,7 @@ import pyarrow as pa
 from occsweep.errors import BadType
 from occsweep.rows.files import PathLike
 from occsweep.sources import archives
-from occsweep.sources.compiled import assembly, logs, metadata
+from occsweep.sources.compiled import assembly, logs
 from occsweep.sources.tables.header import is_header
 from occsweep.sources.window import Window
 from occsweep.text import describe, printable
@@ -160,7 +160,7 @@ def _kind(name: str, window: Window, head: bytes) -> Kind:
     if not plain.endswith((".csv", ".tsv")) and not is_header(head.splitlines()[0]):
         if window.has(assembly.MARKER):
             return "assembly"
-        if window.has(metadata.MARKER):
+        if window.has(assembly.METADATA):
             return "metadata"
         if any(map(window.has, logs.MARKERS)):
             return "assembly" if window.has(assembly.MACROS) else "log"

@@ -19,7 +19,7 @@ import pyarrow as pa
 from occsweep.errors import BadType
 from occsweep.rows.ranges import KernelTable
 from occsweep.sources import archives, files, saved
-from occsweep.sources.compiled import assembly, binaries, logs, metadata, triton_cache
+from occsweep.sources.compiled import assembly, binaries, logs, triton_cache
 from occsweep.sources.compiled.choice import Choice, chosen
 from occsweep.sources.compiled.record import Compiled, Foreign, Report
 from occsweep.sources.compiled.table import KERNEL_INPUTS, SCHEMA, as_launched, compiled_table
@@ -27,9 +27,9 @@ from occsweep.sources.files import STDIN, TABLE_KINDS, File, Source, errors_with
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.launches import NoProfile, launches_in
 from occsweep.sources.tables.formats import open_table
+from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.reader import TableReader
 from occsweep.sources.tables.records import Chunk, OtherContent
-from occsweep.sources.tables.sidecars import sidecar_files
 
 Sources = Source | File | Iterable["Sources"]
 # A file with one of these in its name is GPU code, so it is an error if none is found.
@@ -235,7 +235,7 @@ def _kernels_in(file: File, report: Report, choice: Choice) -> Iterable[Compiled
     if file.kind == "assembly":
         return assembly.read_assembly(file.window.lines(), choice)
     if file.kind == "metadata":
-        return metadata.read_metadata(file.window.lines(), choice)
+        return assembly.read_metadata(file.window.lines(), choice)
     if file.kind == "log":
         return logs.read_log(file.window, choice.unnamed("a build log"), report)
     return binaries.read_binary(file.window, choice, report)

@@ -20,7 +20,7 @@ from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.compiled.choice import Choice, target_in_mode
-from occsweep.sources.compiled.printed import occupancy_of, reconcile_with_log
+from occsweep.sources.compiled.logs import occupancy_of, reconcile_with_log
 from occsweep.sources.compiled.record import Compiled
 from occsweep.sources.compiled.table import KERNEL_INPUTS, RECORDED, SCHEMA, SIZE_SOURCES, TYPES
 from occsweep.sources.options import Options

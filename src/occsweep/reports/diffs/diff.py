@@ -1,15 +1,18 @@
 """`diff`: the kernels that got worse or better between two builds, and those that came or went."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import translate
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from occsweep.errors import BadType
 from occsweep.facts import TargetLike
-from occsweep.reports.diffs.ignoring import matcher
 from occsweep.reports.diffs.pairing import Kernel, pair
 from occsweep.reports.diffs.verdicts import Change, paired, unpaired
 from occsweep.reports.inspect import figures
@@ -174,3 +177,26 @@ def _table(changes: Sequence[Change], before: KernelTable, after: KernelTable) -
     for key in _OF_EACH_SIDE:
         columns |= {f"old_{key}": old[key], f"new_{key}": new[key]}
     return pa.table(columns)
+
+
+def matcher(ignore: str | Iterable[str]) -> Callable[[str, str], bool]:
+    """A test of whether a kernel's symbol, name or bare name is or matches a pattern."""
+    is_one = isinstance(ignore, str) or not isinstance(ignore, Iterable)
+    patterns: list[Any] = [ignore] if is_one else list(ignore)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise BadType(f"ignore: expected patterns as text, not {ignore!r}")
+    if not patterns:
+        return lambda symbol, name: False
+    whole, matches = set(patterns), re.compile("|".join(map(translate, patterns))).match
+
+    @cache
+    def is_ignored(symbol: str, name: str) -> bool:
+        return any(text in whole or matches(text) for text in {symbol, name, _bare(name)})
+
+    return is_ignored
+
+
+def _bare(name: str) -> str:
+    """A function's name without its result type, template arguments and parameters."""
+    start = re.split(r"[<(\[]", name.replace("(anonymous namespace)::", ""), maxsplit=1)[0]
+    return start.rpartition(" ")[2]

@@ -14,7 +14,7 @@ from occsweep.rows.arrays import Counts, from_ascii, from_counts, from_numpy, fr
 from occsweep.rows.ranges import KernelTable, with_counts
 from occsweep.rows.route import Kernels, results
 from occsweep.rows.targets import RowTargets
-from occsweep.sources.compiled.printed import reconcile_with_log
+from occsweep.sources.compiled.logs import reconcile_with_log
 from occsweep.sources.compiled.record import Compiled, count
 from occsweep.sources.options import Options
 from occsweep.sources.symbols import demangle

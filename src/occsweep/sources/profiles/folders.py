@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from occsweep.sources.files import File, Seen, errors_with_path, opened, walk
 from occsweep.sources.options import Options
-from occsweep.sources.profiles.columns import LaunchColumns, is_profilers_header
-from occsweep.sources.profiles.tally import Tally, tally
+from occsweep.sources.profiles.tally import LaunchColumns, Tally, is_profilers_header, tally
 from occsweep.sources.tables.formats import open_table
 from occsweep.sources.tables.records import OtherContent
 

@@ -19,16 +19,15 @@ from occsweep.rows.route import Kernels
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.files import File, errors_with_path
 from occsweep.sources.options import Options
-from occsweep.sources.profiles.columns import COUNTERS, Floats
 from occsweep.sources.profiles.distinct import Numbering
 from occsweep.sources.profiles.folders import profiles_in
-from occsweep.sources.profiles.tally import SUMS, Tally, tally
+from occsweep.sources.profiles.tally import COUNTERS, SUMS, Floats, Tally, tally
 from occsweep.sources.tables import cells
 from occsweep.sources.tables.formats import in_memory, open_table
+from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.header import is_saved_profile, normal
 from occsweep.sources.tables.reader import RECORDED, TableReader, Values
 from occsweep.sources.tables.records import Agent, Chunk, OpenTable, errors_with_row
-from occsweep.sources.tables.sidecars import sidecar_files
 from occsweep.text import printable
 
 INPUT_COLUMNS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from occsweep.sources.files import File
-from occsweep.sources.profiles.rocpd import open_rocpd
-from occsweep.sources.profiles.rocprofv3_json import read_json
+from occsweep.sources.profiles.rocprofv3 import open_rocpd, read_json
 from occsweep.sources.tables.delimited import read_delimited
 from occsweep.sources.tables.header import vocabulary
 from occsweep.sources.tables.records import Chunk, OpenTable, OtherContent, numbered

@@ -27,7 +27,7 @@ from occsweep.sources.files import File
 from occsweep.sources.options import Options
 from occsweep.sources.tables import cells, header, skews
 from occsweep.sources.tables.gpus import TargetFinder
-from occsweep.sources.tables.layouts import layout_of
+from occsweep.sources.tables.header import layout_of
 from occsweep.sources.tables.records import Chunk, OpenTable, errors_with_row
 from occsweep.text import printable
 

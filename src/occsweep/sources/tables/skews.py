@@ -16,7 +16,7 @@ from occsweep.kernel.columns import NONE
 from occsweep.rows.arrays import Counts, Flags
 from occsweep.rows.targets import RowTargets
 from occsweep.sources.options import VgprCounts
-from occsweep.sources.tables.layouts import Layout
+from occsweep.sources.tables.header import Layout
 
 _LDS_BLOCK = 512
 # ACCUM_OFFSET counts 4s, and is read as 5 bits of its 6.

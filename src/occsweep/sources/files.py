@@ -19,7 +19,7 @@ from occsweep.rows.files import PathLike
 from occsweep.sources import archives
 from occsweep.sources.compiled import assembly, logs
 from occsweep.sources.tables.header import is_header
-from occsweep.sources.window import Window
+from occsweep.sources.window import Marker, Window
 from occsweep.text import describe, printable
 
 
@@ -29,7 +29,6 @@ class _ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Source = PathLike | bytes | _ArrowStream
 TableKind = Literal["text", "parquet", "sqlite", "profile_json", "json_rows", "json", "memory"]
 Kind = Literal["folder", "binary", "assembly", "metadata", "log", TableKind]
 TABLE_KINDS = get_args(TableKind)
@@ -39,6 +38,7 @@ _COMPRESSED_SUFFIX = re.compile(r"\.(?:gz|zst|xz|bz2)$")
 _PROFILE_JSON = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"')
 _JSON_ROWS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*(?:\{\s*"|\]\s*$)')
 _JSON = re.compile(rb'\s*\{\s*"')
+_PASTED: dict[Kind, Marker] = {"metadata": assembly.METADATA, "log": logs.BLOCKS}
 
 
 class File(NamedTuple):
@@ -46,7 +46,7 @@ class File(NamedTuple):
     kind: Kind
     content: Any  # the path of the unpacked file or folder, bytes, or an Arrow table
     window: Window
-    path: str | None  # where it lies among its neighbours, if it has any
+    path: str | None = None  # where it lies among its neighbours, if it has any
     depth: int = 0  # how many times it was unpacked
     room: archives.Room | None = None
 
@@ -55,7 +55,12 @@ class File(NamedTuple):
         return self.name + shown(path[len(self.content) :]) if self.depth else shown(path)
 
 
+Source = PathLike | bytes | _ArrowStream | File
+
+
 def shown(source: Source) -> str:
+    if isinstance(source, File):
+        return source.name
     if not isinstance(source, str | os.PathLike):
         return "<bytes>" if isinstance(source, bytes) else "<table>"
     # A name need not be UTF-8, but an Arrow string must be.
@@ -69,7 +74,7 @@ def plain_name(name: str) -> str:
 
 def is_one_source(source: object) -> bool:
     is_table = hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc")
-    return is_table or isinstance(source, str | bytes | os.PathLike)
+    return is_table or isinstance(source, str | bytes | os.PathLike | File)
 
 
 def with_path(name: str, error: Exception) -> Exception:
@@ -96,7 +101,8 @@ def opened(source: Source, folder: File | None = None) -> Iterator[File]:
         raise BadType(f"expected a path, bytes, or a table in memory, not {type(source).__name__}")
     name, depth, room = shown(source), 0, None
     if not isinstance(source, str | bytes | os.PathLike):
-        yield File(name, "memory", pa.table(source), Window(BytesIO()), None)
+        empty = Window(BytesIO())
+        yield source if isinstance(source, File) else File(name, "memory", pa.table(source), empty)
         return
     content = source if isinstance(source, bytes) else os.fspath(source)
     path = content if isinstance(content, str) and source != STDIN else None
@@ -107,16 +113,16 @@ def opened(source: Source, folder: File | None = None) -> Iterator[File]:
         def scratch() -> str:
             return stack.enter_context(TemporaryDirectory(prefix="occsweep-"))
 
-        while not (isinstance(content, str) and source != STDIN and os.path.isdir(content)):
-            file: IO[bytes]
-            if isinstance(content, bytes):
-                file = BytesIO(content)
-            elif (
-                source == STDIN or not (file := stack.enter_context(open(content, "rb"))).seekable()
-            ):
-                with open(content := os.path.join(scratch(), "piped"), "wb") as copy:
-                    shutil.copyfileobj(sys.stdin.buffer if source == STDIN else file, copy)
-                source, path = content, None
+        def buffer_pipe(pipe: IO[bytes]) -> str:
+            with open(os.path.join(scratch(), "piped"), "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+            return copy.name
+
+        content = buffer_pipe(sys.stdin.buffer) if source == STDIN else content
+        while isinstance(content, bytes) or not os.path.isdir(content):
+            file = BytesIO(content) if isinstance(content, bytes) else open(content, "rb")  # noqa: SIM115
+            if not stack.enter_context(file).seekable():
+                content, path = buffer_pipe(file), None
                 continue
             window = Window(file)
             head = window.at_most(0, 4096)
@@ -160,29 +166,24 @@ def _kind(name: str, window: Window, head: bytes) -> Kind:
     if not plain.endswith((".csv", ".tsv")) and not is_header(head.splitlines()[0]):
         if window.has(assembly.MARKER):
             return "assembly"
-        if window.has(assembly.METADATA):
-            return "metadata"
-        if any(map(window.has, logs.MARKERS)):
-            return "assembly" if window.has(assembly.MACROS) else "log"
+        if window.has(logs.REMARKS) or window.has(logs.ERRORS):
+            return "log"
+        for kind, marker in _PASTED.items():
+            if window.has(marker):
+                return "assembly" if window.has(assembly.MACROS) else kind
     return "json" if _JSON.match(head) else "text"
 
 
-class Seen:
-    """Files and folders by identity, however many links lead to each."""
-
-    def __init__(self) -> None:
-        self._identities: set[tuple[int, int]] = set()
-
-    def is_new(self, path: str) -> bool:
-        status = os.stat(path)
-        before = len(self._identities)
-        self._identities.add((status.st_dev, status.st_ino))
-        return len(self._identities) > before
+def is_new(path: str, seen: set[tuple[int, int]]) -> bool:
+    """Adds a file or folder to `seen` by its identity, however many links lead to it."""
+    status, before = os.stat(path), len(seen)
+    seen.add((status.st_dev, status.st_ino))
+    return len(seen) > before
 
 
 def walk(folder: str, report: Callable[[Exception], object]) -> Iterator[str]:
     """Each regular file, in order. Links come last, so that a file is met by its own name first."""
-    seen, root = Seen(), Path(folder).resolve()
+    seen, root = set[tuple[int, int]](), Path(folder).resolve()
     ahead, links = [folder], deque[str]()
     while ahead or links:
         path = ahead.pop() if ahead else links.popleft()
@@ -193,7 +194,7 @@ def walk(folder: str, report: Callable[[Exception], object]) -> Iterator[str]:
                 raise FileNotFoundError(2, f"a link to {os.readlink(path)}, which is missing", path)
             elif os.path.islink(path) and Path(path).resolve() in root.parents:
                 continue  # it leads out of the folder, and round to it again
-            elif seen.is_new(path) and os.path.isdir(path):
+            elif is_new(path, seen) and os.path.isdir(path):
                 entries = sorted(os.scandir(path), key=lambda each: (each.is_dir(), each.name))
                 paths = [(each.path.removeprefix(f".{os.sep}"), each) for each in entries]
                 links += [inside for inside, each in paths if each.is_symlink()]

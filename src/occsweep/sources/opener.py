@@ -8,10 +8,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -31,7 +31,7 @@ from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.reader import TableReader
 from occsweep.sources.tables.records import Chunk, OtherContent
 
-Sources = Source | File | Iterable["Sources"]
+Sources = Source | Iterable["Sources"]
 # A file with one of these in its name is GPU code, so it is an error if none is found.
 _GPU_SUFFIXES = (".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2", ".ukdb")
 
@@ -100,21 +100,20 @@ def _stream(file: File, options: Options, stack: ExitStack) -> KernelStream:
 
 
 @contextmanager
-def _opened(source: Source | File, options: Options) -> Iterator[File]:
+def _opened(source: Source, options: Options) -> Iterator[File]:
     """A source that the caller named."""
     if isinstance(source, str | os.PathLike):
         options.inputs.append("/dev/stdin" if source == STDIN else source)
-        source = (
-            triton_cache.code_for(path) if (path := os.fspath(source)).endswith(".json") else path
-        )
-    with nullcontext(source) if isinstance(source, File) else opened(source) as file:
+        if os.fspath(source).endswith(".json"):
+            source = triton_cache.code_for(os.fspath(source))
+    with opened(source) as file:
         if file.kind in TABLE_KINDS:
             options.inputs.extend(sidecar_files(file.path))
         yield file
 
 
-def _listed(sources: object) -> Iterator[Source | File]:
-    if isinstance(sources, File) or files.is_one_source(sources):
+def _listed(sources: object) -> Iterator[Source]:
+    if files.is_one_source(sources):
         yield sources  # type: ignore[misc]
     elif isinstance(sources, Iterable) and not isinstance(sources, Mapping):
         yield from (source for each in sources for source in _listed(each))
@@ -130,20 +129,18 @@ class _Reader:
         self.kernels: list[Compiled] = []
         self.tables: list[KernelTable] = []
         self._problems: dict[str, Exception] = {}
-        self._seen = files.Seen()
+        self._seen: set[tuple[int, int]] = set()
 
     def read(self, sources: Sources) -> "_Reader":
         if not (listed := list(_listed(sources))):
             raise ValueError("no path given")
         for source in listed:
-            self._seen, self._problems = files.Seen(), {}
+            self._seen, self._problems = set(), {}
             try:
                 with _opened(source, self._options) as file:
                     self._read_named(file)
             except (ValueError, OSError, pa.ArrowException) as error:
-                self._report(
-                    source.name if isinstance(source, File) else files.shown(source), error
-                )
+                self._report(files.shown(source), error)
             for problem in self._problems.values():
                 if self._options.on_error is None:
                     raise problem
@@ -159,9 +156,8 @@ class _Reader:
         before = len(self.kernels)
         if file.kind in TABLE_KINDS:
             # Text that is no table may still hold code, as a program that unpacks itself does.
-            with suppress(
-                *[OtherContent] if file.kind == "text" and not self._takes_tables else []
-            ):
+            may_be_code = file.kind == "text" and not self._takes_tables
+            with suppress(*[OtherContent] if may_be_code else []):
                 return self._read_table(file)
         self._read_code(file)
         if len(self.kernels) == before and not self._problems:
@@ -174,11 +170,9 @@ class _Reader:
         options = self._options
         with open_table(file, options.column) as table:
             if saved.is_saved_build(table.schema.names):
-                rows = (
-                    k for chunk in table.read(None) for k in saved.saved_kernels(chunk, options)
-                )
+                pieces = (saved.saved_kernels(chunk, options) for chunk in table.read(None))
                 # The choice of GPU is made within each of the files that it was saved from.
-                for _, group in groupby(rows, lambda each: options.target and each.file):
+                for _, group in groupby(chain(*pieces), lambda k: options.target and k.file):
                     try:
                         found = chosen(partial(saved.for_choice, list(group)), options)
                         self.kernels += [as_launched(k, options, is_saved=True) for k in found]
@@ -195,9 +189,7 @@ class _Reader:
         report, options = partial(self._report, file.name), self._options
         if file.kind == "folder":
             paths = files.walk(file.content, report)
-            self._read_members(
-                file, (path for path in paths if triton_cache.code_for(path) == path)
-            )
+            self._read_members(file, (p for p in paths if triton_cache.code_for(p) == p))
         elif file.window.at_most(0, len(archives.THIN_AR)) == archives.THIN_AR:
             if file.path is None or file.depth:
                 raise ValueError("a thin archive only names its members, so give its path")
@@ -205,9 +197,8 @@ class _Reader:
         elif found := list(chosen(partial(_kernels_in, file, report), options)):
             launch = triton_cache.launch_of(file.path, options.inputs) if file.path else {}
             # All at once, since one kernel can show that a log is for another target.
-            self.kernels += [
-                as_launched(k._replace(file=file.name, **launch), options) for k in found
-            ]
+            found = [each._replace(file=file.name, **launch) for each in found]
+            self.kernels += [as_launched(each, options) for each in found]
 
     def _read_members(self, folder: File, paths: Iterable[str]) -> None:
         """The files of a folder or a thin archive, of which many may hold no GPU code."""
@@ -217,7 +208,7 @@ class _Reader:
                 if not os.path.isfile(path):
                     raise FileNotFoundError(2, "a thin archive's member is missing", path)
                 # A temporary file may get the identity of an earlier one.
-                if folder.depth or self._seen.is_new(path):
+                if folder.depth or files.is_new(path, self._seen):
                     with opened(path, folder) as file:
                         name = file.name
                         self._read_code(file)

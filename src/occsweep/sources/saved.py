@@ -78,9 +78,7 @@ def _target(options: Options, name: str) -> Target:
     except ValueError:
         if spells_a_processor(name) or name.startswith("gfx"):
             raise
-        raise ValueError(
-            f"{name!r} is no real target, and a what-if one needs `what_if=`"
-        ) from None
+        raise ValueError(f"{name!r} is no real target; a what-if one needs `what_if=`") from None
 
 
 def _columns(table: pa.Table) -> dict[str, Any]:
@@ -104,21 +102,12 @@ def _fields(saved: dict[str, Any], targets: RowTargets) -> dict[str, Iterable[An
     source, size, lds = saved["wg_size_source"].to_numpy(), saved["wg_size"], saved["lds"]
     texts, codes = encode(saved["recorded"])
     recorded = [cells.recorded(text, RECORDED, _TEXT_FIELDS) for text in texts]
-    fields = {
-        key: np.array(
-            [each.get(key, Compiled._field_defaults.get(key)) for each in recorded], object
-        )[codes]
-        for key in RECORDED
-    }
-    lacks_vgprs = (saved["vgprs"] == NONE) & ~fields["open_registers"].astype(bool)
-    is_unlisted = ~np.isin(source, SIZE_SOURCES)
-    for name, bad in {
-        "lds": lds == NONE,
-        "vgprs": lacks_vgprs,
-        "wg_size_source": is_unlisted,
-    }.items():
-        if bad.any():
-            raise BadValue(name, int(bad.argmax()), "it is empty, or not as inspect saves it")
+    recorded = [Compiled._field_defaults | {"built_for": None} | each for each in recorded]
+    fields = {key: np.array([each[key] for each in recorded], object)[codes] for key in RECORDED}
+    is_bad = {"lds": lds == NONE, "wg_size_source": ~np.isin(source, SIZE_SOURCES)}
+    is_bad["vgprs"] = (saved["vgprs"] == NONE) & ~fields["open_registers"].astype(bool)
+    for name in (name for name, rows in is_bad.items() if rows.any()):
+        raise BadValue(name, int(is_bad[name].argmax()), "it is empty, or not as inspect saves it")
 
     is_launch, is_older = source == "launch", saved["recorded"].is_null().to_numpy()
     static = np.where(saved["static_lds"] == NONE, lds, saved["static_lds"])
@@ -136,27 +125,22 @@ def _fields(saved: dict[str, Any], targets: RowTargets) -> dict[str, Iterable[An
         "open_lds": np.where(is_older, was_open, fields["open_lds"]),
         "padded": np.where(is_known, np.isin(saved["padded"].to_numpy(), ["true", "1"]), _NULL),
     }
-    return {name: _listed(each) for name, each in fields.items()} | {
-        "dynamic_lds": (lds - static).tolist()
-    }
+    lists = {name: _listed(each) for name, each in fields.items()}
+    return lists | {"dynamic_lds": (lds - static).tolist()}
 
 
 def _listed(values: Any) -> Any:
     if not isinstance(values, np.ndarray):
         return values.to_pylist()
-    return (
-        values if values.dtype.kind == "U" else np.where(values == NONE, _NULL, values)
-    ).tolist()
+    return np.where(values == NONE, _NULL, values).tolist()
 
 
 def _inferred(found: Compiled, target: Target, figure: int, doubts: str) -> Compiled:
     """What an older table's own figure and `unknown` show."""
     if found.launch_size and found.max_wg_size:
         with_all_lds = found._replace(static_lds=found.static_lds + found.dynamic_lds)
-        is_required = (
-            not figure and occupancy_of(with_all_lds, target, found.launch_size).launchable
-        )
-        found = found._replace(min_wg_size=found.max_wg_size if is_required else 1)
+        fits = occupancy_of(with_all_lds, target, found.launch_size).launchable
+        found = found._replace(min_wg_size=found.max_wg_size if fits and not figure else 1)
     if not found.reported_occupancy:
         return found
     if found.used_vgprs is None:

@@ -91,10 +91,8 @@ def compare(
     pairing = pair(olds, news)
     rows = np.array(pairing.pairs, np.int64).reshape(-1, 2).T
     # A size that only one build states is the best guess for the other.
-    before, after = (
-        with_default_size(before, rows[0], after.counts("wg_size")[rows[1]]),
-        with_default_size(after, rows[1], before.counts("wg_size")[rows[0]]),
-    )
+    sizes = before.counts("wg_size")[rows[0]], after.counts("wg_size")[rows[1]]
+    before, after = map(with_default_size, (before, after), rows, sizes[::-1])
     changes = [*paired(before, after, rows, notes.append), *unpaired(before, after, pairing.loose)]
     changes.sort(key=lambda change: change.rank, reverse=True)
     return Comparison(
@@ -113,10 +111,9 @@ def _build(source: Sources, side: str, options: Options) -> KernelTable:
     if not (gpu := options.target):
         return build
     choice = Choice(gpu)
-    ids = list(
-        zip(*build.columns.select(["built_for", "features"]).to_pydict().values(), strict=True)
-    )
-    runs = {each: choice.takes(f"{each[0]}:{each[1] or ''}") for each in set(ids)}
+    processors, features = (build.columns[name].to_pylist() for name in ("built_for", "features"))
+    ids = [f"{each}:{own or ''}" for each, own in zip(processors, features, strict=True)]
+    runs = {each: choice.takes(each) for each in set(ids)}
     if not choice.taken:
         others = ", ".join(sorted(choice.others))
         raise ValueError(f"the {side} build has no kernels for {gpu}, only for {others}")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from occsweep import facts
 from occsweep.facts import Target, TargetLike, Targets, derive_targets
 from occsweep.reports.studies import trials
-from occsweep.reports.studies.population import pieces_of, target_of
+from occsweep.reports.studies.trials import pieces_of, target_of
 from occsweep.rows.ranges import KernelTable
 from occsweep.sources.compiled.table import is_compiled
 from occsweep.sources.opener import Sources, read_kernels

@@ -1,6 +1,7 @@
-"""Kernels tried on each variant of the hardware, and the tables that come of it."""
+"""Real kernels tried on each variant of the hardware, and the tables that come of it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
@@ -11,15 +12,61 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from occsweep import facts
-from occsweep.facts import Target
+from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel import tally
-from occsweep.kernel.columns import INPUTS
-from occsweep.reports.studies.population import target_of
-from occsweep.rows.arrays import to_numpy
-from occsweep.rows.ranges import KernelTable, any_unknown
+from occsweep.kernel.columns import INPUTS, NONE
+from occsweep.rows.arrays import from_counts, to_numpy
+from occsweep.rows.ranges import KernelTable, any_unknown, with_counts
 from occsweep.rows.route import plain_output_schema, results
+from occsweep.sources.compiled.table import is_compiled
+from occsweep.sources.tables.cells import named_numbers
+from occsweep.sources.tables.header import is_saved_profile
 from occsweep.spaces.variants import Variation, every_change, fact_fields, variant
 from occsweep.threads import run_all
+
+
+def target_of(piece: KernelTable) -> Target:
+    return piece.kernels.targets.distinct[0]
+
+
+def pieces_of(table: KernelTable, padded: bool, per_kernel: bool) -> Iterator[KernelTable]:
+    """The kernels to study, in pieces that each have one target."""
+    rows, names = np.arange(len(table)), table.columns.column_names
+    if is_compiled(table):
+        table = portable(table, padded)
+    elif is_saved_profile(names) and "calls" in names and not per_kernel:  # as its dispatches would
+        rows = rows.repeat(np.maximum(named_numbers("calls", "calls", table.columns["calls"]), 1))
+    if not per_kernel:
+        table = replace(table, columns=pa.table({}))
+    codes = table.kernels.targets.codes
+    for code in [0] if codes is None else np.unique(codes):
+        piece = table.take(rows if codes is None else rows[codes[rows] == code])
+        if not np.any(piece.input("agprs") > 0):  # the kernel is faster without them
+            inputs = {key: each for key, each in piece.kernels.inputs.items() if key != "agprs"}
+            piece = replace(piece, kernels=piece.kernels._replace(inputs=inputs))
+        yield piece
+
+
+def portable(build: KernelTable, padded: bool) -> KernelTable:
+    """Compiled kernels, without what holds only for their own GPU. `padded` keeps the padding."""
+    counts = {key: build.input(key) for key in ("wg_size", "vgprs", "agprs", "sgprs", "lds")}
+    most = dict(build.most)
+    if not padded:
+        is_padded, used = build.counts("padded") > 0, build.counts("used_vgprs")
+        for key in most.keys() & {"vgprs", "sgprs"}:  # only the padding was in doubt
+            most[key] = np.where(used == NONE, most[key], NONE)
+        is_unified = build.kernels.targets.each(lambda target: target.agprs == "unified")
+        # The used count is a total, and padding goes to the architectural VGPRs.
+        used = used - np.where(is_unified, counts["agprs"], 0)
+        counts["vgprs"] = np.where(is_padded, np.clip(used, 0, counts["vgprs"]), counts["vgprs"])
+        counts["sgprs"] = np.where(is_padded, build.counts("used_sgprs"), counts["sgprs"])
+    if "wg_size" in most:  # the most favourable size is not the same on other hardware
+        counts["wg_size"] = np.where(most["wg_size"] == MAX_WG_SIZE, NONE, counts["wg_size"])
+    labels = build.columns.select(["file", "kernel", "name"])
+    for key, values in counts.items():
+        labels = labels.append_column(key, from_counts(values))
+    return KernelTable(labels, with_counts(build.kernels, **counts), most)
+
 
 MAX_PER_KERNEL_ROWS = 1 << 27
 _RESIDENT = "resident_occupancy"
@@ -120,32 +167,21 @@ def each_kernel(groups: Groups, variation: Variation) -> pa.Table:
             f"`per_kernel=True` would give {rows:,} rows, over the limit of {MAX_PER_KERNEL_ROWS:,}"
         )
     stated = [("target", pa.string()), *fact_fields(variation, INPUTS)]
-    schema = pa.schema(
-        [
-            *stated,
-            *plain_output_schema(_PER_KERNEL),
-            ("unknown", pa.string()),
-            (_BASELINE, pa.int32()),
-        ]
-    )
+    outputs = [*plain_output_schema(_PER_KERNEL), ("unknown", pa.string())]
+    schema = pa.schema([*stated, *outputs, (_BASELINE, pa.int32())])
     tables = []
     for target, pieces in groups.items():
         for changes in every_change(variation):
             for piece in _varied(pieces, changes):
                 figures = piece.population.figures(_PER_KERNEL)
-                same = [
-                    pa.repeat(value, len(figures)) for value in (target.name, *changes.values())
-                ]
-                table = pa.table([*same, *figures.columns, piece.baseline], schema.names).cast(
-                    schema
-                )
-                tables.append(_after(piece.population.columns, table))
+                same = [pa.repeat(each, len(figures)) for each in (target.name, *changes.values())]
+                table = pa.table([*same, *figures.columns, piece.baseline], schema.names)
+                tables.append(_after(piece.population.columns, table.cast(schema)))
     return pa.concat_tables(tables, promote_options="permissive")
 
 
 def _after(labels: pa.Table, table: pa.Table) -> pa.Table:
     """A source's own `target` column, and the like, give way to the study's."""
-    own = labels.select(
-        [i for i, name in enumerate(labels.column_names) if name not in table.column_names]
-    )
+    kept = [at for at, name in enumerate(labels.column_names) if name not in table.column_names]
+    own = labels.select(kept)
     return pa.table([*own.columns, *table.columns], [*own.column_names, *table.column_names])

@@ -10,16 +10,10 @@ from typing import Any
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
+from occsweep.sources.compiled import record
 from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.sources.compiled.expressions import Symbols
-from occsweep.sources.compiled.record import (
-    Compiled,
-    Descriptor,
-    Foreign,
-    combine,
-    count,
-    kernel_entries,
-)
+from occsweep.sources.compiled.record import Compiled, Descriptor, Foreign, combine, count
 from occsweep.sources.window import Marker
 
 _LINE = rb"(?:\A|\A\xef\xbb\xbf|[\r\n])[ \t]{0,200}"
@@ -46,7 +40,7 @@ class _Unit:
     target: str | None = None
     symbols: Symbols = field(default_factory=Symbols)
     kernels: dict[str, Directives] = field(default_factory=dict)
-    documents: list[Any] = field(default_factory=list)
+    documents: list[str] = field(default_factory=list)
     from_compiler: bool = False
     from_triton: bool = False
     has_macros: bool = False
@@ -55,20 +49,18 @@ class _Unit:
 def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Compiled]:
     gpu = choice.gpu
     for unit in _units(lines):
-        entries: dict[str, Mapping[str, Any]] = {}
-        for document in unit.documents:
-            entries |= kernel_entries(document)
-            unit.target = unit.target or document.get("amdhsa.target")
-        if unit.from_compiler and unit.target and not unit.documents:
-            raise ValueError("cut off, or not for amdhsa: .amdgpu_metadata is missing")
-        if unit.has_macros and not unit.kernels and not entries:
+        if unit.has_macros and not unit.kernels:
             # With a target of its own, it is a whole program and not a file to include.
-            raise (ValueError if unit.target else Foreign)(
-                "this assembly has macros and no .amdhsa_kernel;"
-                " assemble the file and inspect the code object"
-            )
+            problem = "this assembly has macros and no .amdhsa_kernel; assemble it first"
+            raise ValueError(problem) if unit.target else Foreign(problem)
+        entries: dict[str, Mapping[str, Any]] = {}
+        for document in (documents := list(map(parse_yaml, unit.documents))):
+            entries |= record.kernel_entries(document)
+            unit.target = unit.target or document.get("amdhsa.target")
+        if unit.from_compiler and unit.target and not documents:
+            raise ValueError("cut off, or not for amdhsa: .amdgpu_metadata is missing")
         if not unit.kernels:
-            for document in unit.documents:
+            for document in documents:
                 yield from without_descriptors(document, choice, unit.target)
             continue
         if missing := entries.keys() - unit.kernels.keys():
@@ -150,11 +142,11 @@ def _directives(statements: Iterator[tuple[int, str, str]], kernel: str) -> Dire
     raise ValueError(f"cut off inside .amdhsa_kernel {kernel}")
 
 
-def _metadata(lines: Iterator[tuple[int, str]]) -> Any:
+def _metadata(lines: Iterator[tuple[int, str]]) -> str:
     body: list[str] = []
     for _, line in lines:
         if line.lstrip().startswith(".end_amdgpu_metadata"):
-            return parse_yaml("\n".join(body))
+            return "\n".join(body)
         body.append(line.rstrip())
     raise ValueError("cut off inside .amdgpu_metadata")
 
@@ -257,7 +249,7 @@ def read_metadata(lines: Iterable[str], choice: Choice) -> Iterator[Compiled]:
 
 def without_descriptors(document: Any, choice: Choice, named: Any = None) -> Iterator[Compiled]:
     """Metadata has the counts that are used. Only the descriptor shows how they are padded."""
-    entries = kernel_entries(document)
+    entries = record.kernel_entries(document)
     named = named or document.get("amdhsa.target")
     if not named:
         default = choice.unnamed("the metadata")

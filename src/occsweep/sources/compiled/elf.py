@@ -10,16 +10,9 @@ import msgpack
 
 from occsweep import facts
 from occsweep.facts import Target
+from occsweep.sources.compiled import record
 from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
-from occsweep.sources.compiled.record import (
-    SGPR_BLOCK,
-    Compiled,
-    Descriptor,
-    combine,
-    kernel_entries,
-    vgpr_block,
-    without_arguments,
-)
+from occsweep.sources.compiled.record import Compiled, Descriptor, combine, kernel_entries
 from occsweep.sources.window import Marker, Window
 
 MAGIC = b"\x7fELF"
@@ -66,7 +59,7 @@ class Elf:
         self._window = window
         header = window.exactly(0, _HEADER.size, "the ELF header")
         form, self._system, self._abi, self._type, machine, *rest = _HEADER.unpack(header)
-        start, self._flags, entry_size, count, self._names_index = rest
+        start, self._flags, entry_size, count, self._names = rest
         if not header.startswith(MAGIC):
             raise ValueError("corrupt: it is no ELF file")
         if form != _64_BIT_LITTLE:
@@ -74,14 +67,9 @@ class Elf:
         self.is_device = machine == _EM_AMDGPU
         if start and entry_size != _SECTION.size:
             raise ValueError(f"corrupt ELF header: a section's entry has {entry_size} bytes")
-        if start and (not count or self._names_index == _SHN_XINDEX):  # too large for the header
-            first = Section(
-                *_SECTION.unpack(window.exactly(start, entry_size, "the first section"))
-            )
-            count = count or first.size
-            self._names_index = (
-                first.link if self._names_index == _SHN_XINDEX else self._names_index
-            )
+        if start and (not count or self._names == _SHN_XINDEX):  # too large for the header
+            *_, size, link = _SECTION.unpack(window.exactly(start, entry_size, "the first section"))
+            count, self._names = count or size, link if self._names == _SHN_XINDEX else self._names
         self._table = window.exactly(start, count * entry_size if start else 0, "the section table")
         self._table_end = start + len(self._table) if self._table else 0
         if self.is_device and not self._table:
@@ -100,7 +88,7 @@ class Elf:
     def named(self, name: str) -> list[Section]:
         if not self._table:
             return []
-        names = self.content(self._section(self._names_index, "the sections' names")).read()
+        names = self.content(self._section(self._names, "the sections' names")).read()
         if (wanted := name.encode() + b"\0") not in names:
             return []
         return [section for section in self._sections if names.startswith(wanted, section.name)]
@@ -195,7 +183,7 @@ class Elf:
 
 def _unpacked(data: bytes) -> Any:
     # Arguments are most of the bulk. Dropping them as they come saves memory, but costs time.
-    hook = without_arguments if len(data) > 1 << 20 else None
+    hook = record.without_arguments if len(data) > 1 << 20 else None
     try:
         # Tensile's tuning notes have integer keys.
         return msgpack.unpackb(data, strict_map_key=False, object_hook=hook)
@@ -210,9 +198,9 @@ def _descriptor(data: bytes, target_id: str, gpu: Target | None) -> Descriptor:
         target=target,
         built_for=processor_in(target_id),
         features=features_in(target_id),
-        vgprs=((rsrc1 & 0x3F) + 1) * vgpr_block(target),
+        vgprs=((rsrc1 & 0x3F) + 1) * record.vgpr_block(target),
         accum_offset=((rsrc3 & 0x3F) + 1) * 4 if target.agprs == "unified" else None,
-        sgprs=((rsrc1 >> 6 & 0xF) + 1) * SGPR_BLOCK if target.sgpr_file else None,
+        sgprs=((rsrc1 >> 6 & 0xF) + 1) * record.SGPR_BLOCK if target.sgpr_file else None,
         lds=lds,
         scratch=scratch,
     )

@@ -17,7 +17,7 @@ from occsweep.sources.compiled.record import Compiled, Report, WrongTarget, coun
 from occsweep.sources.symbols import demangle
 from occsweep.sources.window import Marker, Window
 
-_REMARKS = Marker(
+REMARKS = Marker(
     (b"Function Name: ", b"Occupancy [waves"),
     re.compile(
         rb"(?:remark|:\d+:\d+): (?:\x1b\[[0-9;]*m| ){0,20}"
@@ -25,7 +25,7 @@ _REMARKS = Marker(
     ),
 )
 # Text that is copied from a web page may have no-break spaces.
-_BLOCKS = Marker(
+BLOCKS = Marker(
     (b"info:",),
     re.compile(rb"Kernel\W{1,2}info:[^;]{1,100};\W{1,9}(?:codeLenInByte|\w*Num[SV]gprs)"),
 )
@@ -34,8 +34,7 @@ _TOO_MUCH = (
     r"(?m)^(?![ \t]*(?://|[*;]|# )).{0,1000}?local memory \((\d+)\) exceeds limit \((\d+)\)"
     r" in (?:function )?'"
 )
-_ERRORS = Marker((b") exceeds limit (",), re.compile(_TOO_MUCH.encode()))
-MARKERS = (_REMARKS, _BLOCKS, _ERRORS)
+ERRORS = Marker((b") exceeds limit (",), re.compile(_TOO_MUCH.encode()))
 _UTF16_WORDS = tuple(text.encode("utf-16-le") for text in ("Function Name: ", "NumVgprs: "))
 IN_UTF16 = Marker(_UTF16_WORDS, re.compile(b""))
 
@@ -72,10 +71,10 @@ _ERROR = re.compile(_TOO_MUCH + r"(.*)'")
 
 
 def read_log(window: Window, target: Target, report: Report) -> list[Compiled]:
-    found = list(_remarks(window.lines(), target, report)) if window.has(_REMARKS) else []
-    if window.has(_BLOCKS):
+    found = list(_remarks(window.lines(), target, report)) if window.has(REMARKS) else []
+    if window.has(BLOCKS):
         found += _blocks(window.lines(), target)
-    if window.has(_ERRORS):
+    if window.has(ERRORS):
         known = {demangle(each.kernel) for each in found}
         failed = dict.fromkeys(_errors(window.lines(), target))
         found += [each for each in failed if demangle(each.kernel) not in known]
@@ -88,9 +87,8 @@ def _errors(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
             lds, name = count(int(match[1][:30]), "the LDS size"), match[3]
             if lds <= target.hardware.lds_per_workgroup and not target.base:
                 raise WrongTarget(target, f"it limits the LDS of {name} to {match[2]} bytes")
-            yield Compiled(
-                name, target.base or target.name, target.processor, lds, open_registers=True
-            )
+            real = target.base or target.name
+            yield Compiled(name, real, target.processor, lds, open_registers=True)
 
 
 def _blocks(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
@@ -235,9 +233,7 @@ def reconcile_with_log(found: Compiled, target: Target, is_saved: bool) -> Compi
         return compiled._replace(reported_llvm=release.llvm)
     sizes = [size for size, figure in ours.items() if figure == printed]
     if sizes and launch_size is None and occupancy_of(compiled, chip).occupancy != printed:
-        size = max(
-            reversed(sizes), key=lambda size: occupancy_of(compiled, chip, size).resident_occupancy
-        )
+        size = max(sizes[::-1], key=lambda n: occupancy_of(compiled, chip, n).resident_occupancy)
         # The figure is the highest of any size that is allowed, but only from LLVM 20 on.
         allowed = None if before_llvm_20 else size
         return compiled._replace(reported_wg_size=size, best_allowed_size=allowed)
@@ -274,10 +270,8 @@ def _by_registers(found: Compiled, chip: Target) -> int:
 
 def _figures(found: Compiled, chip: Target) -> dict[int, int]:
     """What this release prints for each workgroup size."""
-    registers = _by_registers(found, chip)
-    return {
-        size: min(figure, registers) for size, figure in _by_size(chip, found.static_lds).items()
-    }
+    registers, by_size = _by_registers(found, chip), _by_size(chip, found.static_lds)
+    return {size: min(figure, registers) for size, figure in by_size.items()}
 
 
 def _is_held_by_its_size(found: Compiled, chip: Target, before_llvm_20: bool) -> bool:

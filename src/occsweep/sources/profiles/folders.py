@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from occsweep.sources.files import File, Seen, errors_with_path, opened, walk
+from occsweep.sources.files import File, errors_with_path, is_new, opened, walk
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.tally import LaunchColumns, Tally, is_profilers_header, tally
 from occsweep.sources.tables.formats import open_table
@@ -100,11 +100,11 @@ def _files(folder: Path) -> Iterator[_File]:
     def is_workload(each: Path) -> bool:
         return any(_WORKLOAD.fullmatch(file.name) for file in each.iterdir())
 
-    seen = Seen()
+    seen: set[tuple[int, int]] = set()
     for path in map(Path, walk(str(folder), fail)):
         table, inside = _TABLE.fullmatch(path.name.lower()), path.relative_to(folder)
         is_hidden = any(part.startswith(".") for part in inside.parts)
-        if not table or is_hidden or not seen.is_new(str(path)):
+        if not table or is_hidden or not is_new(str(path), seen):
             continue
         known = _KIND.fullmatch(table[1] + table[2])
         prefix, kind = (known or table).groups()

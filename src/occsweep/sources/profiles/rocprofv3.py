@@ -8,28 +8,20 @@ run's `guid`. The JSON can be gigabytes, so each of its lists is parsed as a str
 import re
 import sqlite3
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property
 from itertools import islice
 from math import isnan, nan
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ijson  # type: ignore[import-untyped]
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from occsweep.sources.tables.records import (
-    Agent,
-    Chunk,
-    OpenTable,
-    OtherContent,
-    numbered,
-    unambiguous,
-)
+from occsweep.sources.tables import records
+from occsweep.sources.tables.records import Agent, Chunk, OpenTable, OtherContent
 from occsweep.sources.window import Window
 
 _ROWS_PER_CHUNK = 1 << 14
@@ -93,12 +85,12 @@ def dispatch_source(
         longest = max((len(symbol.name or "") for symbol in symbols.values()), default=0)
         size = min(_ROWS_PER_CHUNK, _NAME_BYTES_PER_CHUNK // (longest + 1) + 1)
         tables = map(table, batches(size))
-        return numbered(each if indices is None else each.select(indices) for each in tables)
+        return records.numbered(t if indices is None else t.select(indices) for t in tables)
 
     loaded = None
     if len(processors := {agent.processor for _, agent in named}) == 1:
         loaded = symbol_table.append_column("target", pa.repeat(*processors, len(symbol_table)))
-    return OpenTable(schema, read, unambiguous(named), loaded)
+    return OpenTable(schema, read, records.unambiguous(named), loaded)
 
 
 def _without_bad_accum(symbols: list[Symbol]) -> list[Symbol]:
@@ -175,12 +167,8 @@ def _database_errors() -> Iterator[None]:
 
 
 def _database(database: sqlite3.Connection) -> OpenTable:
-    agents: dict[Hashable, tuple[int, Agent]] = {
-        key: (node, Agent.of(*described)) for key, node, *described in database.execute(_AGENTS)
-    }
-    symbols: dict[Hashable, Symbol] = {
-        key: Symbol(*fields) for key, *fields in database.execute(_SYMBOLS)
-    }
+    agents = {key: (node, Agent.of(*rest)) for key, node, *rest in database.execute(_AGENTS)}
+    symbols = {key: Symbol(*fields) for key, *fields in database.execute(_SYMBOLS)}
     counters = [str(name) for (name,) in database.execute(_COUNTERS)]
 
     def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
@@ -239,38 +227,44 @@ def read_json(file: pa.NativeFile, window: Window) -> OpenTable:
     with _json_errors():
         if (first := window.find(_PROCESS)) and window.find(_PROCESS, first + 1):
             raise ValueError("this JSON joins several processes; give the file of each")
-        if (listed := next(items("agents"), None)) is None:
+        if (gpus := next(items("agents"), None)) is None:
             raise KeyError("agents")
-        agents = _agents(listed)
-        symbols: dict[Hashable, Symbol] = {
-            each["kernel_id"]: _symbol(
-                each.get("formatted_kernel_name") or each["kernel_name"], each
-            )
-            for each in next(items("kernel_symbols"), [])
-        }
-        has_counters = window.find(_HAS_ITEMS[_COUNTED]) is not None
-        described: Any = next(items("counters"), []) if has_counters else []
-        names = {each["id"]["handle"]: each["name"] for each in described}
-        counters = _Counters(names)
+        agents = _agents(gpus)
+        symbols: dict[Hashable, Symbol] = {}
+        for each in next(items("kernel_symbols"), []):
+            name = each.get("formatted_kernel_name") or each["kernel_name"]
+            symbols[each["kernel_id"]] = _symbol(name, each)
+        described: Any = next(items("counters"), []) if window.find(_HAS_ITEMS[_COUNTED]) else []
+        names = {each["id"]["handle"]: str(each["name"]) for each in described}
+        counters: dict[str, None] = {}  # those that have values, in order
+        sums: dict[int, array[float]] = {}  # for each dispatch, over each counter's instances
         for record in items(_COUNTED) if names else ():
-            info = record["dispatch_data"]["dispatch_info"]
-            counters.add(info["dispatch_id"], record["records"])
+            info, found = record["dispatch_data"]["dispatch_info"], defaultdict[str, float](float)
+            for each in record["records"]:
+                found[names[each["counter_id"]["handle"]]] += float(each["value"])
+            counters |= dict.fromkeys(found)
+            values = array("d", [found.get(name, nan) for name in counters])
+            sums.setdefault(info["dispatch_id"], values)
             if "arch_vgpr_count" in record:  # where ROCm 6.2 keeps the counts
                 symbols[info["kernel_id"]] = _symbol(symbols[info["kernel_id"]].name, record)
+
+    def with_counters(row: tuple[Any, ...]) -> tuple[Any, ...]:
+        values = [None if isnan(value) else value for value in sums.get(row[2], ())]
+        return (*row, *values, *[None] * (len(counters) - len(values)))
 
     def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
         with _json_errors():
             # A run that only collects counters traces no dispatches.
-            for records in (items(_TRACED), (each["dispatch_data"] for each in items(_COUNTED))):
-                rows, found = map(_row, records), False
+            for listed in (items(_TRACED), (each["dispatch_data"] for each in items(_COUNTED))):
+                rows, found = map(_row, listed), False
                 while batch := list(islice(rows, size)):
                     found = True
-                    yield counters.added_to(batch)
+                    yield list(map(with_counters, batch)) if counters else batch
                 if found:
                     return
             next(items("(the end)"), None)  # a file that is cut off may have lost them all
 
-    return dispatch_source(agents, symbols, list(counters.values), batches, pa.uint64())
+    return dispatch_source(agents, symbols, list(counters), batches, pa.uint64())
 
 
 def _agents(listed: Sequence[Any]) -> dict[Hashable, tuple[int, Agent]]:
@@ -302,38 +296,3 @@ def _row(record: Any) -> tuple[Any, ...]:
         *(size["x"], size["y"], size["z"]),
         *(grid["x"], grid["y"], grid["z"]),
     )
-
-
-class _Counters:
-    """Each counter's sum over its instances, for each dispatch that has any, in compact arrays."""
-
-    def __init__(self, names: Mapping[int, str]) -> None:
-        self._names, self._ids = names, array("q")
-        self.values: dict[str, array[float]] = {}
-
-    def add(self, dispatch: int, instances: Sequence[Any]) -> None:
-        sums: dict[str, float] = {}
-        for each in instances:
-            name = str(self._names[each["counter_id"]["handle"]])
-            sums[name] = sums.get(name, 0) + float(each["value"])
-            if name not in self.values:
-                self.values[name] = array("d", [nan]) * len(self._ids)
-        for name, column in self.values.items():
-            column.append(sums.get(name, nan))
-        self._ids.append(dispatch)
-
-    @cached_property
-    def _order(self) -> NDArray[np.intp]:
-        return np.argsort(self._ids)
-
-    def added_to(self, rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        if not self.values:
-            return rows
-        known, ids = np.asarray(self._ids), np.array([row[2] for row in rows], np.int64)
-        places = self._order.take(np.searchsorted(known, ids, sorter=self._order), mode="clip")
-        columns = [np.asarray(column)[places] for column in self.values.values()]
-        found = np.where(known[places] == ids, columns, nan).T.tolist()
-        return [
-            (*row, *(None if isnan(value) else value for value in values))
-            for row, values in zip(rows, found, strict=True)
-        ]

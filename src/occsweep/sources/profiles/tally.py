@@ -45,23 +45,12 @@ DISPATCH_ID_BITS = 36
 Floats = NDArray[np.float64]
 
 
-def without_launch_keys(mapping: Mapping[str, str]) -> dict[str, str]:
-    return {key: name for key, name in mapping.items() if key not in _NAMES}
-
-
 def is_profilers_header(header: Sequence[str]) -> bool:
     """Whether a profiler wrote it for dispatches. `annotate` ends its copies with `unknown`."""
     found = [names.normal(name) for name in header]
     has_size = any(n in names.DIMENSIONS or names.is_profilers("wg_size", n) for n in found)
     has_name = "kernel_name" in found or "kernelname" in found
     return has_size and has_name and not found[-1].endswith("unknown")
-
-
-class Times(NamedTuple):
-    """In nanoseconds, and NaN where a row has none."""
-
-    starts: Floats
-    durations: Floats
 
 
 class LaunchColumns:
@@ -115,7 +104,8 @@ class LaunchColumns:
             raise BadValue(self._header[index].strip(), int(empty.argmax()), problem)
         return ids.astype(np.int64)
 
-    def times(self, table: pa.Table) -> Times:
+    def times(self, table: pa.Table) -> tuple[Floats, Floats]:
+        """Starts and durations in nanoseconds, with NaN where a row has none."""
         starts = durations = np.full(len(table), np.nan)
         if self._has_stamps:
             start, end = (self._stamps(table, index) for index in self.among("start", "end"))
@@ -125,7 +115,7 @@ class LaunchColumns:
             durations = _floats(pc.subtract(end, start)) if is_exact else _floats(end) - starts
         elif "duration" in self.index:
             durations = _floats(self._amounts(table, self.index["duration"]))
-        return Times(starts, np.where(durations < 0, np.nan, durations))
+        return starts, np.where(durations < 0, np.nan, durations)
 
     def _stamps(self, table: pa.Table, index: int) -> pa.ChunkedArray:
         stamps, column = self._amounts(table, index), table.column(index)
@@ -188,7 +178,7 @@ class Tally(NamedTuple):
 def tally(file: File, source: OpenTable, options: Options) -> Tally | None:
     """None if the table has no rows."""
     columns = LaunchColumns(source.schema.names, options.column)
-    options = replace(options, column=without_launch_keys(options.column))
+    options = replace(options, column={k: v for k, v in options.column.items() if k not in _NAMES})
     # A reader of no rows finds a missing target or column before the long read does.
     used = TableReader(file, source._replace(read=lambda _: iter(())), options).used
     inputs = [index for indices in used.values() for index in indices]

@@ -56,9 +56,8 @@ def _json_rows(text: bytes) -> pa.Table:
 
 def in_memory(table: pa.Table, first: int = 0) -> OpenTable:
     def read(indices: Sequence[int] | None) -> Iterator[Chunk]:
-        yield Chunk(
-            table if indices is None else table.select(indices), first + np.arange(len(table))
-        )
+        rows = first + np.arange(len(table))
+        yield Chunk(table if indices is None else table.select(indices), rows)
 
     return OpenTable(table.schema, read)
 

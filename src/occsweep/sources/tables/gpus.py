@@ -31,17 +31,15 @@ class Sidecar(NamedTuple):
     is_own: bool
 
 
-def _plain_name(path: Path) -> str:
-    return plain_name(path.name)
-
-
 def sidecar_files(table: PathLike | None) -> list[Path]:
     """Every file that `find_sidecar` may read."""
     try:
         beside = sorted(Path(table).parent.iterdir()) if table else []
     except OSError:  # opening the table tells if that matters
         return []
-    named = (p for p in beside if _plain_name(p).endswith(_AGENTS) or _plain_name(p) == _SYSTEM)
+    named = (
+        p for p in beside if plain_name(p.name).endswith(_AGENTS) or plain_name(p.name) == _SYSTEM
+    )
     return [path for path in named if path.is_file()]
 
 
@@ -52,7 +50,9 @@ def find_sidecar(table: Path) -> Sidecar | None:
     if run and (path := table.with_name(run[1] + _AGENTS)).is_file():
         return Sidecar(path.name, _agents(path), is_own=True)
     files = sidecar_files(table)
-    prefixes = {p: _plain_name(p).removesuffix(_AGENTS) for p in files if _plain_name(p) != _SYSTEM}
+    prefixes = {
+        p: plain_name(p.name).removesuffix(_AGENTS) for p in files if plain_name(p.name) != _SYSTEM
+    }
     own = [path for path, prefix in prefixes.items() if table.name.startswith(prefix)]
     if own:
         path = max(own, key=lambda path: len(prefixes[path]))

@@ -54,10 +54,8 @@ class TableReader:
         self._places = {header.normal(name): at for at, name in enumerate(self._header)}
         # For each input, and "target" and "wave_size", the columns whose product it is.
         self.used, self._near_misses = header.match_columns(self._header, options.column)
-        self._names = {
-            key: "*".join(self._header[index].strip() for index in indices)
-            for key, indices in self.used.items()
-        }
+        names = [name.strip() for name in self._header]
+        self._names = {key: "*".join(names[at] for at in each) for key, each in self.used.items()}
         self._layout, self._is_rga = layout_of(self._header, self.used), header.is_rga(self._header)
         self._is_saved = header.is_saved_profile(self._header) and not options.column
         path = Path(file.path) if file.path else None

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import occsweep
 import slow
 from occsweep.facts.releases import read_rows
-from occsweep.reports.advice import advise
+from occsweep.rows.advice import advise
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels
 from support import HUGE, ODD_SPELLINGS, name_of, shapes, spellings_at_random

@@ -5,8 +5,10 @@ import subprocess
 import sys
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 import occsweep
@@ -38,17 +40,21 @@ print(time.perf_counter() - start)
 """
 
 
-def _on_portable_path(job: Callable[[], object]) -> None:
+def _on_path(name: str, job: Callable[[], object]) -> None:
     before = simd()
-    set_simd(False)
+    set_simd(name)
     job()
-    set_simd(before == "avx2")
+    set_simd(before)
+
+
+def _random_rows(rng: np.random.Generator, most_vgprs: int = 512) -> dict[str, np.ndarray]:
+    tops = {"wg_size": 1024, "vgprs": most_vgprs, "sgprs": 102, "lds": 65536}
+    return {key: rng.integers(1, top + 1, ROWS, np.int32) for key, top in tops.items()}
 
 
 def bulk(llvm: Subtarget, alone: bool) -> None:
     rng = np.random.default_rng(0)
-    tops = {"wg_size": 1024, "vgprs": 512, "sgprs": 102, "lds": 65536}
-    rows = {key: rng.integers(1, top + 1, ROWS, np.int32) for key, top in tops.items()}
+    rows = _random_rows(rng)
     wide = {key: values.astype(np.int64) for key, values in rows.items()}
     ranged = rows | {"wg_min": rng.integers(1, rows["wg_size"] + 1).astype(np.int32)}
     model = NumpyModel(occsweep.target("gfx942"))
@@ -78,13 +84,14 @@ def bulk(llvm: Subtarget, alone: bool) -> None:
         "evaluate, one thread": ours,
         "  on two threads": lambda: ours(threads=2),
         "  with int64 inputs": lambda: ours(wide),
-        "  on the portable path": lambda: _on_portable_path(ours),
+        "  on the AVX2 path": lambda: _on_path("avx2", ours),
+        "  on the portable path": lambda: _on_path("portable", ours),
         "  with ranges (against LLVM with ranges)": lambda: ours(ranged),
         "  into memory fresh from the system": in_fresh_memory,
         "vectorised NumPy": lambda: in_pieces(in_numpy, rows),
         "limit: a memory copy of the same bytes": lambda: np.copyto(sink, source),
     }
-    times = best_times(10, single=theirs, ranged=lambda: theirs(ranged["wg_min"]), **jobs)
+    times = best_times(5, single=theirs, ranged=lambda: theirs(ranged["wg_min"]), **jobs)
     heading(f"{'occupancy alone' if alone else 'Default columns'}, 4 M random int32 rows on gfx942")
     rate(f"the LLVM loop {'without' if alone else 'with'} hints", ROWS, times["single"])
     for name in jobs:
@@ -92,11 +99,52 @@ def bulk(llvm: Subtarget, alone: bool) -> None:
         rate(name, ROWS, times[name], baseline)
 
 
+def other_calls(llvm: Subtarget) -> None:
+    rng = np.random.default_rng(0)
+    rows = _random_rows(rng)
+    nulls = rng.random(ROWS) < 0.1
+    hints = ["llvm_next_lds", "llvm_next_wg_size"]
+    calls = {
+        "with llvm_next_lds and llvm_next_wg_size": {"columns": ["default", *hints]},
+        "with a waves-per-eu request": {"waves_per_eu_min": rng.integers(0, 9, ROWS, np.int32)},
+        "with nulls in one input": {"vgprs": pa.array(rows["vgprs"], mask=nulls)},
+        "  as NaN in pandas": {"vgprs": pd.Series(np.where(nulls, np.nan, rows["vgprs"]))},
+        "with no workgroup size": {"wg_size": None},
+        'columns="all"': {"columns": "all"},
+    }
+    jobs = {}
+    for name, changes in calls.items():
+        jobs[name] = partial(occsweep.evaluate, "gfx942", **rows | changes, threads=1)
+        jobs[f"{name}, AVX2"] = partial(_on_path, "avx2", jobs[name])
+    theirs = partial(llvm.evaluate, rows["wg_size"], *rows.values())
+    ours, expected = occsweep.evaluate("gfx942", **rows, columns=hints), theirs()
+    assert all(np.array_equal(ours[name].fill_null(-1), expected[name]) for name in hints)
+    times = best_times(3, baseline=theirs, **jobs)
+    heading("Other columns and inputs, 4 M random int32 rows on gfx942, one thread")
+    rate("the LLVM loop with hints", ROWS, times["baseline"])
+    for name in calls:
+        on_avx2 = f"{times['baseline'] / times[f'{name}, AVX2']:.1f}x with AVX2"
+        rate(name, ROWS, times[name], times["baseline"], on_avx2)
+
+
+def lists() -> None:
+    counts = np.random.default_rng(0).integers(1, 513, ROWS // 8)
+    kinds = {
+        "ints": counts.tolist(),
+        "NumPy integers": list(counts),
+        "ints and None": [count if count % 10 else None for count in counts.tolist()],
+    }
+    heading("A list of 500,000 values: all of evaluate, against pyarrow.array of the list alone")
+    for name, values in kinds.items():
+        ours = partial(occsweep.evaluate, "gfx942", wg_size=256, vgprs=values, threads=1)
+        times = best_times(3, ours=ours, baseline=partial(pa.array, values))
+        rate(name, len(values), times["ours"], times["baseline"])
+
+
 def mixed() -> None:
     names = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
     rng = np.random.default_rng(0)
-    tops = {"wg_size": 1024, "vgprs": 256, "sgprs": 102, "lds": 65536}
-    rows = {key: rng.integers(1, top + 1, ROWS, np.int32) for key, top in tops.items()}
+    rows = _random_rows(rng, most_vgprs=256)
     codes = rng.integers(0, len(names), ROWS, np.int8)
     targets = pa.DictionaryArray.from_arrays(codes, names)
     release = Llvm(23)
@@ -153,6 +201,8 @@ def main() -> None:
     llvm = Subtarget(Llvm(23), "gfx942")
     bulk(llvm, alone=False)
     bulk(llvm, alone=True)
+    other_calls(llvm)
+    lists()
     mixed()
     first_call()
     scalar()

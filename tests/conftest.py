@@ -18,13 +18,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["avx2", "portable"])
-def both_paths(request):
+@pytest.fixture(params=["avx512", "avx2", "portable"])
+def each_path(request):
     before = kernel.simd()
-    if kernel.set_simd(request.param == "avx2") != request.param:
-        pytest.skip("this processor has no AVX2")
+    found = kernel.set_simd(request.param)
+    if found != request.param:
+        kernel.set_simd(before)
+        pytest.skip(f"this processor has no {request.param}")
     yield
-    kernel.set_simd(before == "avx2")
+    kernel.set_simd(before)
 
 
 @pytest.fixture

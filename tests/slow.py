@@ -90,7 +90,8 @@ def occupancy(t, wg_size=None, wg_min=None, vgprs=None, agprs=None, sgprs=None, 
         "occupancy_wg_lds_min": least,
     }
     result["limited_by"] = "+".join(limits)
-    result |= hints(t, limits if waves < t.max_waves else [], waves, lo, hi, lds)
+    limits = limits if waves < t.max_waves else []
+    result |= hints(t, limits, waves, lo, hi, lds) | llvm_hints(t, limits, waves, lo, hi, lds)
 
     refused = agprs and (t.agprs == "none" or max(vgprs or 0, agprs) > 256)
 
@@ -141,4 +142,23 @@ def hints(t, limits, waves, lo, hi, lds):
         found["next_lds"] = largest(smaller, lambda x: by_wg_lds(t, lo, hi, x)[1] > waves)
         sizes = range(1, min(hi, 1025))
         found["next_wg_size"] = largest(sizes, lambda x: by_wg_lds(t, x, x, lds)[1] > waves)
+    return found
+
+
+def bisected(low, high, works):
+    """LLVM's search: None unless `low` works, and always probing the upper middle."""
+    if not works(low):
+        return None
+    while low < high:
+        probe = cdiv(low + high, 2)
+        low, high = (probe, high) if works(probe) else (low, probe - 1)
+    return low
+
+
+def llvm_hints(t, limits, waves, lo, hi, lds):
+    found = dict.fromkeys(["llvm_next_lds", "llvm_next_wg_size"])
+    if "wg_lds" in limits:
+        found["llvm_next_lds"] = bisected(0, lds, lambda x: by_wg_lds(t, lo, hi, x)[1] > waves)
+        size = bisected(1, hi, lambda x: by_wg_lds(t, x, x, lds)[1] > waves)
+        found["llvm_next_wg_size"] = None if size == hi else size
     return found

@@ -20,11 +20,11 @@ def compiled(file_name, llvm=24):
 
 
 @pytest.mark.parametrize("release", [21, 22, 23])
-def test_recorded_releases(release, both_paths):
+def test_recorded_releases(release, each_path):
     assert check_release(RECORDED, release) > 150_000
 
 
-def test_llvm24_compiles(both_paths):
+def test_llvm24_compiles(each_path):
     seen = set()
     for target, inputs, recorded in compiled("llvm24.csv.gz"):
         ours = occsweep.evaluate(target, **inputs, columns=["occupancy", "final_occupancy"])
@@ -35,7 +35,7 @@ def test_llvm24_compiles(both_paths):
 
 
 @pytest.mark.parametrize("release", [18, 19, 20])
-def test_older_compiles(release, both_paths):
+def test_older_compiles(release, each_path):
     seen = set()
     for target, inputs, recorded in compiled("llvm18-20.csv.gz", release):
         request = {key: recorded[key] for key in ("waves_per_eu_min", "waves_per_eu_max")}
@@ -48,7 +48,7 @@ def test_older_compiles(release, both_paths):
     assert seen == set(occsweep.targets(llvm=release))
 
 
-def test_llvm24_requests(both_paths):
+def test_llvm24_requests(each_path):
     for target, inputs, recorded in compiled("llvm24-waves-per-eu.csv"):
         ours = occsweep.evaluate(
             target,

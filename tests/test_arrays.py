@@ -2,6 +2,10 @@
 
 import multiprocessing
 import pickle
+import subprocess
+import sys
+import sysconfig
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -48,6 +52,7 @@ WITHOUT_NULLS = {
 }
 WITH_NULLS = {
     "list": list,
+    "numpy scalars": lambda v: [x and (np.int64, np.uint32, float)[x % 3](x) for x in v],
     "masked": lambda v: np.ma.array(
         [-7 if x is None else x for x in v], int, mask=[x is None for x in v]
     ),
@@ -65,7 +70,7 @@ COUNTS = st.integers(0, 600) | st.sampled_from([HUGE, HUGE - 1, 2**24 + 1, 3 << 
 
 @pytest.mark.parametrize("columns", ["occupancy", "all"])
 @pytest.mark.parametrize("kind", [*WITHOUT_NULLS, *WITH_NULLS])
-def test_kinds_of_array(kind, columns, both_paths):
+def test_kinds_of_array(kind, columns, each_path):
     @settings(max_examples=12)
     @given(st.lists(COUNTS | st.none() if kind in WITH_NULLS else COUNTS, max_size=40))
     def check(counts):
@@ -84,7 +89,7 @@ def test_narrow_arrays(kind):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 7, 8, 15, 17, 255, 256, 257, (1 << 20) + 3])
-def test_lengths_and_threads(rows, both_paths):
+def test_lengths_and_threads(rows, each_path):
     period = np.arange(0, 700, 7)
     index = np.arange(rows) % len(period)
     few = [slow.occupancy(TARGET, wg_size=256, vgprs=int(v), lds=int(v) * 90) for v in period]
@@ -117,7 +122,7 @@ def test_columns():
         occsweep.evaluate(TARGET, columns=["ocupancy"])
 
 
-def test_each_column_alone_equals_itself_among_all(both_paths):
+def test_each_column_alone_equals_itself_among_all(each_path):
     rng = np.random.default_rng(3)
     tops = {"wg_size": 1100, "vgprs": 300, "agprs": 40, "sgprs": 112, "lds": 70000}
     inputs = {key: rng.integers(1, top, 999) for key, top in tops.items()}
@@ -142,6 +147,12 @@ def test_each_column_alone_equals_itself_among_all(both_paths):
         ("lds", np.array([1, 2**64 - 1], np.uint64), "is above"),
         ("lds", np.array([1, 2**31], np.float32), "is above"),
         ("lds", [1, 10**30], "is above"),
+        ("lds", [np.int64(1), np.int64(-1)], "-1 is negative"),
+        ("lds", [np.uint64(1), np.uint64(2**64 - 1)], "is above"),
+        ("lds", [None, 2.5], "2.5 is not a whole number"),
+        ("lds", pa.array([None, 2**32]), "4294967296 is above"),
+        ("lds", pa.array([None, float("nan")]), "nan is not a whole number"),
+        ("wg_size", pa.array([None, 0], pa.int32()), "0 is no workgroup size"),
         ("lds", [1, float("inf")], "is above"),
         ("lds", np.array([1, 1.5]), "1.5 is not a whole number"),
         ("lds", np.array([1, np.nan]), "nan is not a whole number"),
@@ -151,7 +162,7 @@ def test_each_column_alone_equals_itself_among_all(both_paths):
         ("waves_per_eu_max", [1, -2], "-2 is negative"),
     ],
 )
-def test_bad_values(column, values, message, columns, both_paths):
+def test_bad_values(column, values, message, columns, each_path):
     with pytest.raises(ValueError, match=f"{column}, row 1: .*{message}"):
         occsweep.evaluate(TARGET, **{"wg_size": 256} | {column: values}, columns=columns)
 
@@ -164,7 +175,8 @@ def test_bad_scalars(value):
 
 
 @pytest.mark.parametrize(
-    "values", ["96", True, [1, "2"], [1, True], np.array([True]), pa.array(["1"]), 1j]
+    "values",
+    ["96", True, [1, "2"], [1, True], [1, np.True_], np.array([True]), pa.array(["1"]), 1j],
 )
 def test_non_numbers(values):
     with pytest.raises(TypeError, match=r"vgprs.* is not a number"):
@@ -200,7 +212,7 @@ TARGET_COLUMNS = {
 
 @pytest.mark.parametrize("rows", [1, 9, 2048, 5003])
 @pytest.mark.parametrize("kind", TARGET_COLUMNS)
-def test_a_target_for_each_row(kind, rows, both_paths):
+def test_a_target_for_each_row(kind, rows, each_path):
     rng = np.random.default_rng(rows)
     names, counts = rng.choice(NAMES, rows).tolist(), rng.integers(1, 256, rows)
     table = occsweep.evaluate(TARGET_COLUMNS[kind](names), wg_size=64, vgprs=counts)
@@ -210,7 +222,7 @@ def test_a_target_for_each_row(kind, rows, both_paths):
     assert table["occupancy"].to_pylist() == expected
 
 
-def test_mixed_targets_over_several_threads(both_paths):
+def test_mixed_targets_over_several_threads(each_path):
     codes = np.arange(1_200_003, dtype=np.int32) % 7 % 3
     targets = pa.DictionaryArray.from_arrays(codes, NAMES)
     table = occsweep.evaluate(targets, wg_size=256, vgprs=96, threads=2)
@@ -251,6 +263,8 @@ def test_other_errors():
     far[1_400_000] = -3
     with pytest.raises(ValueError, match="row 1400000: -3"):
         occsweep.evaluate(TARGET, lds=far, threads=2)
+    with pytest.raises(ValueError, match="row 1400000: -3"):
+        occsweep.evaluate(TARGET, lds=pa.array(far, mask=np.arange(len(far)) % 3 == 0))
     with pytest.raises(ValueError, match="vgprs has 2, lds has 1"):
         occsweep.evaluate(TARGET, vgprs=[1, 2], lds=[1])
     with pytest.raises(ValueError, match="shape"):
@@ -299,6 +313,32 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         totals = list(pool.map(total, range(8)))
     assert totals == [1_100_000 * figure for figure in figures(range(0, 320, 40))]
+
+
+def test_threads_that_all_need_a_new_table_at_once():
+    """A real race only on free-threaded Python."""
+    chips = [occsweep.what_if("gfx1100", "new", barriers=count) for count in range(1, 25)]
+    shared = [occsweep.occupancy(chip, wg_size=576, vgprs=100) for chip in chips[::2]]
+    together = threading.Barrier(4)
+
+    def ask(_):
+        answers = []
+        for chip in chips:
+            together.wait(60)
+            answers += occsweep.evaluate(chip, wg_size=576, vgprs=100, columns="all").to_pylist()
+        return answers, [result.as_dict() for result in shared]
+
+    expected = [slow.occupancy(chip, wg_size=576, vgprs=100) for chip in chips]
+    with ThreadPoolExecutor(4) as pool:
+        for answers, from_shared in pool.map(ask, range(4)):
+            assert [{key: row[key] for key in expected[0]} for row in answers] == expected
+            assert from_shared == answers[::2]
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_import_leaves_the_gil_off():
+    code = "import occsweep, sys; occsweep.evaluate('gfx942'); assert not sys._is_gil_enabled()"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_call_after_fork():

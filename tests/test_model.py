@@ -55,7 +55,7 @@ def test_every_shape(target):
 
 
 @given(st.data(), st.sampled_from(ALL_SHAPES))
-def test_extreme_values(both_paths, data, target):
+def test_extreme_values(each_path, data, target):
     check(target, data.draw(st.lists(kernels(target), min_size=1, max_size=9)))
 
 
@@ -86,12 +86,12 @@ def hardware(draw):
 
 @settings(max_examples=80)
 @given(st.data(), hardware())
-def test_random_hardware(both_paths, data, target):
+def test_random_hardware(each_path, data, target):
     check(target, data.draw(st.lists(kernels(target), min_size=5, max_size=12)))
 
 
 @pytest.mark.parametrize("granule", [1, 3, 1280, 65535])
-def test_every_lds_size_of_the_largest_pool(granule, both_paths):
+def test_every_lds_size_of_the_largest_pool(granule, each_path):
     """Single precision has the least slack here."""
     pool = 2 << 20
     target = occsweep.what_if(
@@ -121,6 +121,20 @@ def test_next_lds_byte_by_byte(name, wg_min, wg_size):
         latest = np.maximum.accumulate(np.where((figures > figure) & (lds <= 65536), lds, -1))
         expected[figures == figure] = latest[figures == figure]
     assert np.array_equal(table["next_lds"].fill_null(-1), expected)
+
+
+@pytest.mark.parametrize("name", ["gfx942", "gfx950", "gfx900", "gfx1100", "gfx1010-w64-cu"])
+def test_llvms_searches_where_they_miss(name, each_path):
+    """The tables must know every case in which a bisection goes astray."""
+    target, rng = occsweep.target(name), np.random.default_rng(2)
+    lo, hi = np.sort(rng.integers(1, 1200, (2, 3000)), axis=0).tolist()
+    lds = (rng.random(3000) ** 4 * 1.1 * target.lds_pool).astype(int).tolist()
+    table = occsweep.evaluate(target, wg_min=lo, wg_size=hi, lds=lds, columns="all").to_pylist()
+    for row, *inputs in zip(table, lo, hi, lds, strict=True):
+        limits = ["wg_lds"] * (row["occupancy"] < target.max_waves)
+        expected = slow.llvm_hints(target, limits, row["occupancy"], *inputs)
+        assert {key: row[key] for key in expected} == expected, inputs
+    assert any(row["llvm_next_wg_size"] != row["next_wg_size"] for row in table)
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 from functools import lru_cache
 
 from occsweep import facts
-from occsweep.kernel.core import Kernel, Occupancy, run_rows, set_simd, simd, tally
+from occsweep.kernel.core import Kernel, Occupancy, read_objects, run_rows, set_simd, simd, tally
 
 __all__ = [
     "Kernel",
     "Occupancy",
     "kernel_for",
     "kernel_for_shape",
+    "read_objects",
     "run_rows",
     "set_simd",
     "simd",

@@ -5,19 +5,25 @@
 
 cdef enum:
     MAX_LEVELS = 34  # 0 to one above the highest max_waves in facts/records.py
+    MAX_WAVE_SLOTS = 128
 
     # The bytes of a table entry, by their shift. A hint of 0 means that there is none.
     CASE_MOST = 0
     CASE_LEAST = 8
     CASE_NEXT_GROUPS = 16  # the fewest workgroups admitted by LDS that gain a wave
     CASE_NEXT_WAVES = 24  # the most waves in a workgroup that gain a wave
+    # A spare bit of the first byte: LLVM's search for an LDS hint may not find the exact one.
+    CASE_MAY_MISS = 0x80
 
 cdef struct Model:
     Facts compiler
     Facts hardware
     bint same_facts
     int chip_units  # the device's CUs, or its WGPs in WGP mode; 0 if not known
-    const uint32_t* cases
+    uint32_t paddings[MAX_LEVELS]  # requests.pxi
+    uint32_t* cases  # NULL until a job needs the compiler's figures
+    uint32_t reaching_sizes[(MAX_WAVE_SLOTS + 1) * MAX_LEVELS]  # searches.pxi; filled with `cases`
+    uint16_t* best_sizes  # residency.pxi; NULL until a job needs it
 
 
 cdef inline int case_index(const Facts* f, int n_lo, int n_hi, int by_lds) noexcept nogil:
@@ -26,14 +32,16 @@ cdef inline int case_index(const Facts* f, int n_lo, int n_hi, int by_lds) noexc
 
 
 cdef inline int part(uint32_t entry, int shift) noexcept nogil:
-    return (entry >> shift) & 0xFF
+    return (entry >> shift) & (0xFF if shift != CASE_MOST else CASE_MAY_MISS - 1)
 
 
 cdef inline int most_waves(const Model* m, int n_lo, int n_hi, int by_lds) noexcept nogil:
     return part(m.cases[case_index(&m.compiler, n_lo, n_hi, by_lds)], CASE_MOST)
 
 
-cdef void fill_cases(const Facts* f, uint32_t* cases) noexcept nogil:
+cdef void fill_cases(Model* m) noexcept nogil:
+    cdef const Facts* f = &m.compiler
+    cdef uint32_t* cases = m.cases
     cdef int n_lo, n_hi, by_lds
     cdef uint32_t* row
     cdef Span span
@@ -52,14 +60,26 @@ cdef void add_lds_hints(const Facts* f, uint32_t* row) noexcept nogil:
     # The figure is not monotonic in LDS for a range of sizes, so this searches its envelope:
     # going from little LDS to much, nearest[goal] is the last value seen that reaches goal.
     cdef uint32_t nearest[MAX_LEVELS]
-    cdef int by_lds, goal
+    cdef int by_lds, goal, figure
+    cdef int lowest = MAX_LEVELS  # of the figures so far
+    cdef bint is_legal, is_capped
     memset(nearest, 0, sizeof(nearest))
     for by_lds in range(f.wave_slots, -1, -1):
-        row[by_lds] |= nearest[part(row[by_lds], CASE_MOST) + 1] << CASE_NEXT_GROUPS
+        figure = part(row[by_lds], CASE_MOST)
+        lowest = imin(lowest, figure)
+        row[by_lds] |= nearest[figure + 1]
+        if by_lds == 0:
+            break
         # Granules and the addressable limit make some counts impossible.
-        if by_lds and groups_by_lds(f, lds_room(f, by_lds)) == by_lds:
-            for goal in range(part(row[by_lds], CASE_MOST) + 1):
-                nearest[goal] = by_lds
+        is_legal = groups_by_lds(f, lds_room(f, by_lds)) == by_lds
+        is_capped = quotient(f.lds_granules, by_lds) * f.lds_granule.value > f.lds_addressable
+        for goal in range(figure + 1):
+            if is_legal:
+                nearest[goal] = by_lds << CASE_NEXT_GROUPS
+            # A bisection finds this value too, unless less LDS dips below the goal, or unless
+            # more LDS than is addressable reaches it.
+            if is_capped or (is_legal and lowest < goal):
+                nearest[goal] |= CASE_MAY_MISS
 
 
 cdef void add_size_hints(const Facts* f, uint32_t* cases, int by_lds) noexcept nogil:
@@ -76,38 +96,3 @@ cdef void add_size_hints(const Facts* f, uint32_t* cases, int by_lds) noexcept n
         if n_hi <= waves_in(f, MAX_WG_SIZE):
             for goal in range(part(cases[case_index(f, n_hi, n_hi, by_lds)], CASE_MOST) + 1):
                 nearest[goal] = n_hi
-
-
-# llvm-calc-occupancy's own searches. They can miss, and must miss exactly as it does.
-
-cdef inline int llvm_search_lds(
-    const Model* m, int n_lo, int n_hi, int lds, int goal
-) noexcept nogil:
-    cdef int fits = 0
-    cdef int top = lds
-    cdef int probe
-    if lds <= 0 or most_waves(m, n_lo, n_hi, m.compiler.wave_slots) < goal:
-        return NONE
-    while fits < top:
-        probe = top - (top - fits) // 2
-        if most_waves(m, n_lo, n_hi, groups_by_lds(&m.compiler, probe)) >= goal:
-            fits = probe
-        else:
-            top = probe - 1
-    return fits
-
-
-cdef inline int llvm_search_size(const Model* m, int size, int by_lds, int goal) noexcept nogil:
-    cdef int fits = 1
-    cdef int top = size
-    cdef int probe, n
-    if most_waves(m, 1, 1, by_lds) < goal:
-        return NONE
-    while fits < top:
-        probe = top - (top - fits) // 2
-        n = group_waves(&m.compiler, probe)
-        if most_waves(m, n, n, by_lds) >= goal:
-            fits = probe
-        else:
-            top = probe - 1
-    return fits if fits < size else NONE

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-# cython: initializedcheck=False, auto_pickle=False
+# cython: initializedcheck=False, auto_pickle=False, freethreading_compatible=True
 """The compiled kernel: checks its arguments, drops the GIL and runs the row loops."""
 
 cimport cython
@@ -9,33 +9,40 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.math cimport nextafterf
-from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 import os
+from numbers import Integral
 
 from occsweep.facts.records import AGPR_KINDS, BOUNDS
 from occsweep.kernel.columns import INPUTS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
-__all__ = ["Kernel", "Occupancy", "run_rows", "set_simd", "simd", "tally"]
+__all__ = ["Kernel", "Occupancy", "read_objects", "run_rows", "set_simd", "simd", "tally"]
 
 
 cdef extern from "dispatch.h" nogil:
-    bint occ_has_avx2()
+    enum:  # the paths
+        PORTABLE "OCC_PORTABLE"
+        AVX2 "OCC_AVX2"
+        AVX512 "OCC_AVX512"
+    int occ_widest_path()
     void occ_prefetch(const char* start, int size)
-    void occ_stream(char* to, const int* values, int count, bint x86)
+    void occ_stream(char* to, const int* values, int count, int path)
     void occ_stream_end()
     int imin(int a, int b)
     int imax(int a, int b)
     float fmax_plain(float a, float b)
     int pick(bint condition, int yes, int no)
-    void occ_bitmap(uint8_t* to, const int* values, int count, int floor, bint x86)
+    void occ_bitmap(uint8_t* to, const int* values, int count, int floor, int path)
 
 include "columns.pxi"
 include "model.pxi"
 include "cases.pxi"
 include "stages.pxi"
+include "searches.pxi"
+include "requests.pxi"
 include "residency.pxi"
 include "rows.pxi"
 include "mixed.pxi"
@@ -44,38 +51,53 @@ include "tally.pxi"
 
 
 cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:
-    return run(<Job*>job, False)
+    return run(<Job*>job, PORTABLE)
 
 
 cdef int run_avx2 "occ_run_avx2"(void* job) noexcept nogil:
-    return run(<Job*>job, True)
+    return run(<Job*>job, AVX2)
+
+
+cdef int run_avx512 "occ_run_avx512"(void* job) noexcept nogil:
+    return run(<Job*>job, AVX512)
 
 
 cdef int run_mixed_portable "occ_run_mixed_portable"(void* mixed) noexcept nogil:
-    return run_mixed(<Mixed*>mixed, False)
+    return run_mixed(<Mixed*>mixed, PORTABLE)
 
 
 cdef int run_mixed_avx2 "occ_run_mixed_avx2"(void* mixed) noexcept nogil:
-    return run_mixed(<Mixed*>mixed, True)
+    return run_mixed(<Mixed*>mixed, AVX2)
 
 
-cdef bint use_avx2 = False
+cdef int run_mixed_avx512 "occ_run_mixed_avx512"(void* mixed) noexcept nogil:
+    return run_mixed(<Mixed*>mixed, AVX512)
 
 
-def set_simd(bint enabled):
-    """Use AVX2 if `enabled` and the processor has it. Returns the name of the path now in use."""
-    global use_avx2
-    use_avx2 = enabled and occ_has_avx2()
+# Each is indexed by the path.
+ctypedef int (*Runner)(void*) noexcept nogil
+cdef Runner[3] RUN = [run_portable, run_avx2, run_avx512]
+cdef Runner[3] RUN_MIXED = [run_mixed_portable, run_mixed_avx2, run_mixed_avx512]
+cdef tuple PATH_NAMES = ("portable", "avx2", "avx512")
+cdef int path_in_use = PORTABLE
+
+
+def set_simd(name):
+    """Use the path `name`, or the widest one below it that the processor has. Returns `simd()`."""
+    global path_in_use
+    path_in_use = imin(PATH_NAMES.index(name), occ_widest_path())
     return simd()
 
 
 def simd():
-    """The name of the path in use: "avx2" or "portable"."""
-    return "avx2" if use_avx2 else "portable"
+    """The name of the path in use: "avx512", "avx2" or "portable"."""
+    return PATH_NAMES[path_in_use]
 
 
-set_simd(os.environ.get("OCCSWEEP_PORTABLE", "") in ("", "0"))
-assert BOUNDS["max_waves"][1] + 2 <= MAX_LEVELS
+set_simd("avx512" if os.environ.get("OCCSWEEP_PORTABLE", "") in ("", "0") else "portable")
+assert BOUNDS["max_waves"][1] + 2 <= MAX_LEVELS <= 1 << PADDED_SGPRS
+assert BOUNDS["max_waves"][1] * BOUNDS["simds"][1] <= MAX_WAVE_SLOTS
+assert BOUNDS["sgpr_addressable"][1] < 1 << (PADDED_VGPRS - PADDED_SGPRS)
 
 
 cdef Divisor divisor(int value) noexcept:
@@ -113,6 +135,13 @@ cdef Facts read_facts(facts) except *:
     return f
 
 
+cdef void* zeroed(size_t size) except NULL:
+    cdef void* memory = PyMem_Calloc(size, 1)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
 @cython.final
 cdef class Buffers:
     """Keeps the memory of a job's arrays in place for as long as it lives."""
@@ -147,21 +176,25 @@ cdef class Kernel:
         self.model.compiler = read_facts(compiler)
         self.model.hardware = read_facts(hardware)
         self.model.same_facts = compiler == hardware
+        fill_paddings(&self.model)
 
     cdef const Model* model_for(self, const Job* job) except NULL:
-        """The table of cases is built on first need, since residency alone never reads it."""
-        cdef size_t side = self.model.compiler.wave_slots + 1
-        cdef uint32_t* cases
-        if self.model.cases == NULL and needs_figures(job):
-            cases = <uint32_t*>PyMem_Calloc(side * side * side, sizeof(uint32_t))
-            if cases == NULL:
-                raise MemoryError()
-            fill_cases(&self.model.compiler, cases)  # with the GIL, so that only one thread does
-            self.model.cases = cases
-        return &self.model
+        """Each table is built on first need, by one thread, and then never changes."""
+        cdef Model* m = &self.model
+        cdef size_t side = m.compiler.wave_slots + 1
+        with cython.critical_section(self):
+            if m.cases == NULL and needs_figures(job):
+                m.cases = <uint32_t*>zeroed(side * side * side * sizeof(uint32_t))
+                fill_cases(m)
+                fill_reaching_sizes(m)
+            if m.best_sizes == NULL and may_need_best_sizes(job):
+                m.best_sizes = <uint16_t*>zeroed(best_size_count(&m.hardware) * sizeof(uint16_t))
+                fill_best_sizes(m)
+        return m
 
     def __dealloc__(self):
-        PyMem_Free(<void*>self.model.cases)
+        PyMem_Free(self.model.cases)
+        PyMem_Free(self.model.best_sizes)
 
     def __reduce__(self):
         return Kernel, self.shape
@@ -231,7 +264,7 @@ def run_rows(
     only, = kernels
     job.model = only.model_for(&job)
     with nogil:
-        bad = run_avx2(&job) if use_avx2 else run_portable(&job)
+        bad = RUN[path_in_use](&job)
     return not bad
 
 
@@ -272,7 +305,7 @@ cdef int run_each_on_its_own(const Job* job, tuple kernels, const int* codes) ex
         mixed.job, mixed.codes, mixed.ends = job, codes, ends
         mixed.models, mixed.model_count = models, count
         with nogil:
-            bad = run_mixed_avx2(mixed) if use_avx2 else run_mixed_portable(mixed)
+            bad = RUN_MIXED[path_in_use](mixed)
         return bad
     finally:
         PyMem_Free(mixed)
@@ -312,3 +345,29 @@ cdef inline int scalar(int column, value) except -2:
         if lowest_value(column) <= number <= 0x7FFFFFFF:
             return number
     return check_value(INPUT_NAMES[column], value)
+
+
+def read_objects(column, values, int lowest, int[::1] out):
+    """Check each of some Python values, and write it to `out`, with NONE for None."""
+    cdef Py_ssize_t row = 0
+    cdef int overflow = 0
+    cdef long number
+    cdef object whole = int  # the last type of whole number that passed, such as one of NumPy's
+    for value in values:
+        if row == out.shape[0]:
+            break
+        if value is None:
+            number = NONE
+        else:
+            is_whole = type(value) is int or type(value) is whole
+            number = PyLong_AsLongAndOverflow(value, &overflow) if is_whole else NONE
+            if type(value) is float and value.is_integer():
+                number = PyLong_AsLongAndOverflow(int(value), &overflow)
+            if not lowest <= number <= 0x7FFFFFFF:
+                number = check_value(column, value, row)
+                if isinstance(value, Integral) and hasattr(value, "__index__"):
+                    whole = type(value)
+        out[row] = number
+        row += 1
+    if row != out.shape[0]:
+        raise ValueError(f"{column}: has {row} values, but its length is {out.shape[0]}")

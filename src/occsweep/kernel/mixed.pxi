@@ -78,7 +78,7 @@ cdef inline bint compute_sorted(Mixed* mixed, Py_ssize_t at, Rows* r, Block* b) 
     return False
 
 
-cdef inline bint run_mixed(Mixed* mixed, bint x86) noexcept nogil:
+cdef inline bint run_mixed(Mixed* mixed, int path) noexcept nogil:
     """Returns whether an input was bad, in which case the outputs are incomplete."""
     cdef const Job* job = mixed.job
     cdef Block b
@@ -95,7 +95,7 @@ cdef inline bint run_mixed(Mixed* mixed, bint x86) noexcept nogil:
             if job.outputs[column].data:
                 for i in range(count):
                     values[i] = mixed.sorted_out[column][mixed.places[i]]
-                store(job, column, at, values, count, x86)
+                store(job, column, at, values, count, path)
         at += count
     occ_stream_end()
     return False

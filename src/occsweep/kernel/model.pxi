@@ -197,18 +197,3 @@ cdef inline Span waves_by_groups(const Facts* f, int n_lo, int n_hi, int by_lds)
             low -= g_hi * imin(quotient(imax(low - floor, 0), g_hi), n_hi - n_lo)
         high += g_lo * imin(quotient(f.wave_slots - high, g_lo), n_hi - n_lo)
     return Span(imax(low >> f.simd_shift, 1), imax(per_simd(f, high), 1))
-
-
-# amdgpu-waves-per-eu
-
-cdef inline bint is_honored(
-    const Facts* f, Span request, Span default, bint relaxed
-) noexcept nogil:
-    if request.least > request.most or request.most > f.max_waves:
-        return False
-    return relaxed or default.least <= request.least <= default.most
-
-
-cdef inline Span granted(Span request, Span default) noexcept nogil:
-    cdef int most = imin(request.most, default.most)
-    return Span(imin(request.least if request.least else default.least, most), most)

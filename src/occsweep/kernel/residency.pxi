@@ -109,28 +109,63 @@ cdef inline void spares(const Model* m, const Rows* r, Block* b) noexcept nogil:
         b.out[SPARE_LDS][i] = or_none(lds_room(&f, imax(groups, 1)) - imax(lds[i], 0), groups)
 
 
+# The best size. A candidate is scored as its resident waves << 8 | its own waves, so that the
+# highest score is the largest size with the most resident waves.
+
+cdef inline int size_score(const Facts* f, int waves, int n, int by_lds) noexcept nogil:
+    return n * whole_groups(f, waves, n, by_lds) << 8 | n
+
+
+cdef inline int best_size_index(const Facts* f, int waves, int n, int by_lds) noexcept nogil:
+    return ((waves * (f.wave_slots + 1) + by_lds) * waves_in(f, MAX_WG_SIZE)) + n - 1
+
+
+cdef inline int best_size_count(const Facts* f) noexcept nogil:
+    return best_size_index(f, f.max_waves + 1, 1, 0)
+
+
+cdef void fill_best_sizes(Model* m) noexcept nogil:
+    """For what registers and LDS admit, the best score of any size of up to n waves."""
+    cdef Facts f = m.hardware
+    cdef uint16_t* row
+    cdef int waves, by_lds, n, best
+    for waves in range(f.max_waves + 1):
+        for by_lds in range(f.wave_slots + 1):
+            row, best = m.best_sizes + best_size_index(&f, waves, 1, by_lds), 0
+            for n in range(waves_in(&f, MAX_WG_SIZE)):
+                best = imax(best, size_score(&f, waves, n + 1, by_lds))
+                row[n] = best
+
+
 cdef inline void best_sizes(const Model* m, const Rows* r, Block* b) noexcept nogil:
     cdef Facts f = m.hardware
+    cdef const uint16_t* scores = m.best_sizes
     cdef const int* given = r.given[WG_SIZE]
     cdef const int* lo = r.lo
     cdef const int* hi = r.hi
-    cdef int* best = b.out[BEST_WG_SIZE]
-    cdef int* in_range = b.out[RESIDENT_OCCUPANCY_MAX]
-    cdef int i, n, waves
-    cdef bint reaches_lo
+    cdef int* in_range = b.out[RESIDENT_OCCUPANCY_MAX]  # until the end, a score
+    cdef int i, n, n_lo, n_hi, score
     cdef int count = r.count
-    memset(best, 0, count * sizeof(int))
-    memset(in_range, 0, count * sizeof(int))
-    for n in range(1, waves_in(&f, MAX_WG_SIZE) + 1):
-        for i in range(count):
-            waves = n * whole_groups(&f, b.held_waves[i], n, b.held_by_lds[i])
-            waves *= n <= waves_in(&f, hi[i])
-            reaches_lo = n >= waves_in(&f, lo[i])
-            in_range[i] = imax(in_range[i], waves * reaches_lo)
-            # Below a given size any smaller one is advice, but an unknown one lies in the range.
-            waves *= reaches_lo | (given[i] != NONE)
-            # Kept as waves << 8 | n, so that one comparison also prefers the larger size.
-            best[i] = imax(best[i], waves << 8 | n)
+    cdef int n_top = waves_in(&f, MAX_WG_SIZE)
+    cdef int unsettled = 0
     for i in range(count):
-        best[i] = or_none(imin((best[i] & 0xFF) << f.wave_shift, hi[i]), best[i] >> 8)
-        in_range[i] = per_simd(&f, in_range[i])
+        n_hi = imin(waves_in(&f, hi[i]), n_top)
+        b.looked_up[i] = best_size_index(&f, b.held_waves[i], n_hi, b.held_by_lds[i])
+    for i in range(count):
+        b.looked_up[i] = scores[b.looked_up[i]]
+    # That settles a range too, if the best size lies in it or if it has one count of waves.
+    for i in range(count):
+        n_lo, n_hi = waves_in(&f, lo[i]), imin(waves_in(&f, hi[i]), n_top)
+        score = size_score(&f, b.held_waves[i], n_hi, b.held_by_lds[i]) * (n_lo <= n_top)
+        in_range[i] = pick((b.looked_up[i] & 0xFF) >= n_lo, b.looked_up[i], score)
+        unsettled |= ((b.looked_up[i] & 0xFF) < n_lo) & (n_lo < n_hi)
+    for n in range(2, n_top if unsettled else 0):
+        for i in range(count):
+            score = size_score(&f, b.held_waves[i], n, b.held_by_lds[i])
+            score = pick((n >= waves_in(&f, lo[i])) & (n <= waves_in(&f, hi[i])), score, 0)
+            in_range[i] = imax(in_range[i], score)
+    for i in range(count):
+        # Below a given size any smaller one is advice, but an unknown one lies in the range.
+        score = pick(given[i] == NONE, in_range[i], b.looked_up[i])
+        b.out[BEST_WG_SIZE][i] = or_none(imin((score & 0xFF) << f.wave_shift, hi[i]), score >> 8)
+        in_range[i] = per_simd(&f, in_range[i] >> 8)

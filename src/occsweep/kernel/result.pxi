@@ -42,9 +42,11 @@ cdef class Occupancy:
     cdef object value(self, int column):
         if self.kernel is None:
             raise TypeError("call occsweep.occupancy() to get an Occupancy")
-        if not self.filled >> column & 1:
-            self.fill(all_columns)
-        cdef int number = self.values[column]
+        cdef int number
+        with cython.critical_section(self):
+            if not self.filled >> column & 1:
+                self.fill(all_columns)
+            number = self.values[column]
         if number == NONE:
             return None
         record = OUTPUT_RECORDS[column]

@@ -25,6 +25,8 @@ cdef struct Block:
     int out[OUTPUT_COUNT][BLOCK]
     int by_lds[BLOCK]
     int entry[BLOCK]  # a case's index, then its entry
+    int looked_up[BLOCK]  # the same for the table of the stage that is running
+    int search_top[BLOCK]
     # By the hardware's facts:
     int held_by_lds[BLOCK]
     int held_waves[BLOCK]  # by registers; 0 if they or LDS rule out a launch
@@ -172,44 +174,3 @@ cdef inline void hints(const Model* m, int count, Block* b) noexcept nogil:
         b.out[NEXT_SGPRS][i] = or_none(most_sgprs(&f, goal), limits & LIMIT_SGPRS)
         b.out[NEXT_LDS][i] = or_none(lds_room(&f, imax(groups, 1)), groups)
         b.out[NEXT_WG_SIZE][i] = or_none(waves << f.wave_shift, waves)
-
-
-cdef inline void llvm_hints(const Model* m, const Rows* r, Block* b) noexcept nogil:
-    cdef const Facts* f = &m.compiler
-    cdef int i, goal
-    for i in range(r.count):
-        b.out[LLVM_NEXT_LDS][i] = b.out[LLVM_NEXT_WG_SIZE][i] = NONE
-        if hinted(f, b, i) & LIMIT_WG_LDS:
-            goal = b.out[OCCUPANCY][i] + 1
-            b.out[LLVM_NEXT_LDS][i] = llvm_search_lds(
-                m, group_waves(f, r.lo[i]), group_waves(f, r.hi[i]), r.given[LDS][i], goal
-            )
-            b.out[LLVM_NEXT_WG_SIZE][i] = llvm_search_size(m, r.hi[i], b.by_lds[i], goal)
-
-
-cdef inline void requests(const Model* m, const Rows* r, Block* b, bint relaxed) noexcept nogil:
-    cdef const Facts* f = &m.compiler
-    cdef int i, vgprs, sgprs, needed, by_groups, top, final
-    cdef bint asked, honored
-    cdef Span request, default, aim
-    for i in range(r.count):
-        request = Span(imax(r.given[WAVES_PER_EU_MIN][i], 0), r.given[WAVES_PER_EU_MAX][i])
-        asked = request.least > 0 or request.most > 0
-        if request.most == NONE:
-            request.most = f.max_waves
-        needed = per_simd(f, group_waves(f, r.hi[i]))
-        by_groups = b.out[OCCUPANCY_WG_LDS][i]
-        top = f.max_waves if f.pads_only_on_request else by_groups
-        default = Span(imin(needed, top), top)
-        honored = asked and is_honored(f, request, default, relaxed)
-        aim = granted(request, default) if honored else default
-        # The compiler enforces the maximum, requested or not, by padding the counts.
-        vgprs = imax(r.total[i], fewest_vgprs(f, aim.most))
-        sgprs = imax(r.given[SGPRS][i], imax(fewest_sgprs(f, aim.most), f.sgpr_fixed))
-        final = imin(by_groups, imin(waves_by_vgprs(f, vgprs), waves_by_sgprs(f, sgprs)))
-        b.out[TARGET_WAVES_MIN][i], b.out[TARGET_WAVES_MAX][i] = aim.least, aim.most
-        b.out[REQUEST_HONORED][i] = honored or not asked
-        b.out[FINAL_OCCUPANCY][i] = final
-        b.out[REQUEST_MET][i] = final >= request.least
-        b.held_vgprs[i] = vgprs if asked else r.total[i]
-        b.held_sgprs[i] = sgprs if asked else r.given[SGPRS][i]

@@ -9,9 +9,16 @@ from numpy.typing import NDArray
 
 from occsweep.errors import BadType
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep.kernel import read_objects
 from occsweep.kernel.columns import NONE
 from occsweep.kernel.values import check_value, lowest, reversed_range
-from occsweep.rows.arrays import as_arrow, plain
+from occsweep.rows.arrays import as_arrow, plain, pooled
+
+_PIECE = 1 << 16  # rows that stay in the cache through several passes
+_NUMPY_TYPES = {
+    pa.from_numpy_dtype(kind): kind
+    for kind in map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
+}
 
 
 class Input(NamedTuple):
@@ -49,23 +56,24 @@ def _from_column(column: str, values: Any) -> Input:
         return _from_objects(column, list(values))
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
-    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+    if values.type not in _NUMPY_TYPES:
         return _from_objects(column, values.to_pylist())
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    validity, data = values.buffers()
+    start, stop = values.offset, values.offset + len(values)
     nulls = None
     if values.null_count:
-        nulls = values.is_null().to_numpy(zero_copy_only=False)
-        values = (values.cast("float32") if values.type == "float16" else values).fill_null(1)
-    return _from_numpy(column, values.to_numpy(zero_copy_only=False), nulls)
+        bits = np.unpackbits(~np.frombuffer(validity, np.uint8, -(-stop // 8)), bitorder="little")
+        nulls = bits[start:stop].view(bool)
+    numbers = np.frombuffer(data or b"", _NUMPY_TYPES[values.type], stop if len(values) else 0)
+    return _from_numpy(column, numbers[start:], nulls)
 
 
 def _from_objects(column: str, values: Sequence[Any]) -> Input:
-    if set(map(type, values)) <= {int}:
-        try:
-            return Input(np.array(values, np.int64), False)
-        except OverflowError:
-            pass  # the loop below names the row
-    valid = (NONE if v is None else check_value(column, v, row) for row, v in enumerate(values))
-    return Input(np.fromiter(valid, np.int32, len(values)), True)
+    numbers = np.empty(len(values), np.int32)
+    read_objects(column, values, lowest(column), numbers)
+    return Input(numbers, True)
 
 
 def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Input:
@@ -78,30 +86,38 @@ def _from_numpy(column: str, values: NDArray[Any], nulls: NDArray[np.bool_] | No
     if nulls is None and np.can_cast(values.dtype, np.int64):
         wide = np.int32 if np.can_cast(values.dtype, np.int32) else np.int64
         return Input(np.require(values, wide, ["C_CONTIGUOUS", "ALIGNED"]), False)
-    if nulls is not None:
-        values = np.where(nulls, 1, values)
-    _check_array(column, values)
-    narrow = values.astype(np.int32, order="C")
-    if nulls is not None:
-        narrow[nulls] = NONE
+    narrow = pooled(values.shape, np.dtype(np.int32))
+    for start in range(0, len(values), _PIECE):
+        piece = slice(start, start + _PIECE)
+        row = _narrow(values[piece], None if nulls is None else nulls[piece], narrow[piece], column)
+        if row is not None:
+            check_value(column, values[start + row], start + row)
     return Input(narrow, True)
 
 
-def _check_array(column: str, values: NDArray[Any]) -> None:
-    # 2**31 is exact in float32, to which NumPy 1 would round the limit itself.
-    good = (values >= lowest(column)) & (values < np.float64(MAX_VALUE + 1))
-    if values.dtype.kind == "f":
-        good &= values == np.floor(values)
-    if not good.all():
-        row = int(good.argmin())
-        check_value(column, values[row], row)
+def _narrow(
+    values: NDArray[Any], nulls: NDArray[np.bool_] | None, out: NDArray[np.int32], column: str
+) -> int | None:
+    """Copy `values` to `out`, with NONE for nulls. Returns the first bad row, if there is one."""
+    with np.errstate(invalid="ignore"):
+        np.copyto(out, values, casting="unsafe")
+    bad = out < lowest(column)
+    if values.dtype != out.dtype:
+        bad |= out != values
+    if nulls is not None:
+        bad &= ~nulls
+        out |= -nulls.view(np.int8)  # NONE has every bit set
+    return int(bad.argmax()) if bad.any() else None
 
 
 def checked(column: str, prepared: Input) -> NDArray[np.int32]:
     """An array input as valid values and NONE, for callers that work on it before the kernel."""
     values = np.asarray(prepared.values)
     if not prepared.checked:
-        _check_array(column, values)
+        good = (values >= lowest(column)) & (values <= MAX_VALUE)
+        if not good.all():
+            row = int(good.argmin())
+            check_value(column, values[row], row)
     return values.astype(np.int32, copy=False)
 
 

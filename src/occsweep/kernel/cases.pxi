@@ -15,6 +15,10 @@ cdef enum:
     # A spare bit of the first byte: LLVM's search for an LDS hint may not find the exact one.
     CASE_MAY_MISS = 0x80
 
+cdef struct LdsCount:  # about one count of workgroups that LDS admits
+    bint is_legal  # granules and the addressable limit make some counts impossible
+    bint is_capped  # more LDS than a workgroup can address would still admit it
+
 cdef struct Model:
     Facts compiler
     Facts hardware
@@ -45,24 +49,30 @@ cdef void fill_cases(Model* m) noexcept nogil:
     cdef int n_lo, n_hi, by_lds
     cdef uint32_t* row
     cdef Span span
+    cdef LdsCount counts[MAX_WAVE_SLOTS + 1]
+    for by_lds in range(1, f.wave_slots + 1):
+        counts[by_lds] = LdsCount(
+            groups_by_lds(f, lds_room(f, by_lds)) == by_lds,
+            quotient(f.lds_granules, by_lds) * f.lds_granule.value > f.lds_addressable,
+        )
     for n_hi in range(1, f.wave_slots + 2):
         for n_lo in range(1, n_hi + 1):
             row = cases + case_index(f, n_lo, n_hi, 0)
             for by_lds in range(f.wave_slots + 1):
                 span = waves_by_groups(f, n_lo, n_hi, by_lds)
                 row[by_lds] = span.most << CASE_MOST | span.least << CASE_LEAST
-            add_lds_hints(f, row)
+            add_lds_hints(f, counts, row)
     for by_lds in range(f.wave_slots + 1):
         add_size_hints(f, cases, by_lds)
 
 
-cdef void add_lds_hints(const Facts* f, uint32_t* row) noexcept nogil:
+cdef void add_lds_hints(const Facts* f, const LdsCount* counts, uint32_t* row) noexcept nogil:
     # The figure is not monotonic in LDS for a range of sizes, so this searches its envelope:
     # going from little LDS to much, nearest[goal] is the last value seen that reaches goal.
     cdef uint32_t nearest[MAX_LEVELS]
     cdef int by_lds, goal, figure
     cdef int lowest = MAX_LEVELS  # of the figures so far
-    cdef bint is_legal, is_capped
+    cdef LdsCount count
     memset(nearest, 0, sizeof(nearest))
     for by_lds in range(f.wave_slots, -1, -1):
         figure = part(row[by_lds], CASE_MOST)
@@ -70,15 +80,13 @@ cdef void add_lds_hints(const Facts* f, uint32_t* row) noexcept nogil:
         row[by_lds] |= nearest[figure + 1]
         if by_lds == 0:
             break
-        # Granules and the addressable limit make some counts impossible.
-        is_legal = groups_by_lds(f, lds_room(f, by_lds)) == by_lds
-        is_capped = quotient(f.lds_granules, by_lds) * f.lds_granule.value > f.lds_addressable
+        count = counts[by_lds]
         for goal in range(figure + 1):
-            if is_legal:
+            if count.is_legal:
                 nearest[goal] = by_lds << CASE_NEXT_GROUPS
             # A bisection finds this value too, unless less LDS dips below the goal, or unless
             # more LDS than is addressable reaches it.
-            if is_capped or (is_legal and lowest < goal):
+            if count.is_capped or (count.is_legal and lowest < goal):
                 nearest[goal] |= CASE_MAY_MISS
 
 

@@ -1,6 +1,7 @@
 """Random formulas, and what a plain Python loop makes of them."""
 
 import re
+from functools import cache
 
 from hypothesis import strategies as st
 
@@ -23,23 +24,36 @@ PATTERNS = [
 ]
 
 
-def formulas(names):
+ON_BITS = ("&", "|", "^", ">>", "~", "<<", "**")
+
+
+def formulas(names, fractions=False):
     """Shallow enough, and of small enough numbers, never to overflow."""
-    leaves = st.sampled_from([*names, *names, "0", "1", "3", "64", "2k", "True"])
+    leaves = [*names, *names, "0", "1", "3", "64", "2k", "True"]
+    patterns = PATTERNS
+    if fractions:
+        leaves.append("0.3")
+        patterns = [each for each in PATTERNS if not any(symbol in each for symbol in ON_BITS)]
+        patterns += ["({} / {})"] * 4
 
     def larger(inner):
-        return st.builds(str.format, st.sampled_from(PATTERNS), inner, inner, inner)
+        return st.builds(str.format, st.sampled_from(patterns), inner, inner, inner)
 
-    return st.recursive(leaves, larger, max_leaves=9)
+    return st.recursive(st.sampled_from(leaves), larger, max_leaves=9)
 
 
 class Fails(Exception):
     pass
 
 
+@cache
+def _compiled(text):
+    return compile(re.sub(r"\b(\d+)k\b", r"(\1 * 1024)", text), "formula", "eval")
+
+
 def in_python(text, values):
     """The formula's value by Python's own evaluation. Raises `Fails` where Python raises."""
     try:
-        return int(eval(re.sub(r"\b(\d+)k\b", r"(\1 * 1024)", text), dict(FUNCTIONS), values))
+        return eval(_compiled(text), dict(FUNCTIONS), values)
     except (ZeroDivisionError, ValueError):
         raise Fails from None

@@ -7,7 +7,6 @@ import pytest
 from distributed import Client, LocalCluster
 
 import occsweep
-from occsweep.spaces.space import space_of
 from occsweep.sweeps.plan import Plan
 from support import LONG_SWEEP, parts_in, staged_in, wait_for
 
@@ -79,8 +78,7 @@ def test_workers_need_this_release(cluster, tmp_path):
 
 
 def test_workers_get_small_descriptions():
-    space = space_of({"lds": range(10**8), "vgprs": "0:max"}, None, None)
-    plan = Plan([occsweep.target("gfx942")], space, {}, ("occupancy",), "llvm", 0, 10**11)
+    plan = Plan("gfx942", {"lds": range(10**8), "vgprs": "0:max"}, columns="occupancy")
     assert len(pickle.dumps(next(plan.parts()))) < 4000
 
 

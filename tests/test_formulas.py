@@ -110,8 +110,13 @@ def test_a_result_too_large_for_an_input_cannot_launch():
         ("sgprs", "reads the input sgprs, which is not given"),
         ("occupancy", "reads the output occupancy"),
         ("lds + 1", "cycle: lds = 'lds \\+ 1', which needs the first"),
-        ("a / 2", "write // or cdiv"),
-        ("a * 1.5", "cannot hold '1.5'"),
+        ("a * a / 2", "24.5 is not a whole number, at a=-7"),
+        ("0.5 << a", "needs the bits of a fraction"),
+        ("a ** 0.5", "has no real result, at a=-7"),
+        ("1e999", "overflows"),
+        ("a == '\\d'", "backslash"),
+        ("'a' < 'b'", "puts text in order"),
+        ("1 if a else 'b'", "text in one branch"),
         ("a +", "is not valid"),
         ("1) + (2", "is not valid"),
         ("a # x\n + b", "comment"),
@@ -120,10 +125,10 @@ def test_a_result_too_large_for_an_input_cannot_launch():
         ("up(a, b, 2)", "needs 2 values"),
         ("a is b", "write =="),
         ("a in b", "write =="),
-        ("'x' * a", "cannot hold \"'x'\""),
+        ("'x' * a", "uses 'x' as a number"),
         ("a == 'x'", "compares text with a number"),
         ("a * 9223372036854775808", "does not fit in 64 bits"),
-        ("2 ** b", "negative exponent or shift, at b=-2"),
+        ("2 << b", "negative shift, at b=-2"),
         ("9 ** 9 ** 9 ** 9", "overflows"),
         ("sgpr_fixed", "gfx942 has none"),
         ("__import__('os').getcwd()", "cannot call"),
@@ -194,3 +199,45 @@ def test_why_where_drops_a_candidate():
     }
     assert occsweep.why_pruned(TARGET, TILES, where="0")["kept"].to_pylist() == [False] * 3
     assert occsweep.prune(TARGET, [], lds="BM", columns="default") == []
+
+
+@settings(max_examples=300)
+@given(formulas(["a", "b", "c"], fractions=True))
+def test_fractions_mean_what_they_do_in_python(text):
+    rows = [row | {"c": c} for row in ROWS for c in (-1.5, 0.1, 8.0)]
+    options = {"define": {"x": text}, "columns": "x", "lds": 0}
+    try:
+        expected = [in_python(text, row) for row in rows]
+    except Fails:
+        with pytest.raises(occsweep.BadValue, match="the formula"):
+            occsweep.prune(TARGET, rows, **options)
+    else:
+        assert [row["x"] for row in occsweep.prune(TARGET, rows, **options)] == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a / 3", "a > 2.0 ** 60", "a == 2.0 ** 60", "2 ** -3", "1.5k", "1if a else 2", "7 / 2 // 1"],
+)
+def test_the_edges_of_fractions(text):
+    (row,) = occsweep.prune(TARGET, [{"a": 2**60 + 1}], define={"x": text}, columns="x", lds=0)
+    assert row["x"] == eval(text.replace("1.5k", "1536").replace("1if", "1 if"), {"a": 2**60 + 1})
+
+
+def test_parsing_leaves_the_warning_filters_alone(monkeypatch):
+    monkeypatch.delattr("warnings.catch_warnings")
+    assert lds_of("17if a else 1or 5", ROWS[:1]) == [17]
+
+
+def test_outputs_in_formulas():
+    rows = [{"lds": lds} for lds in (0, 20000, 40000, 70000)]
+
+    def kept(where):
+        return [row["lds"] for row in occsweep.prune("MI300X", rows, wg_size=256, where=where)]
+
+    assert kept("chip_workgroups == 3 * compute_units") == [20000]
+    assert kept("limited_by == 'wg_lds' and resident_waves < 8") == [40000]
+    assert kept("next_lds > 0") == [20000, 40000]  # at full occupancy it is null
+    assert kept("next_lds > 20k or occupancy == 8") == [0, 40000]
+    with pytest.raises(ValueError, match="gfx942 has no compute_units; name a product"):
+        occsweep.prune("gfx942", rows, where="chip_workgroups > 0")

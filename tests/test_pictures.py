@@ -4,6 +4,7 @@ import pytest
 
 import occsweep
 import slow
+from occsweep.pictures import heatmap
 from support import ROOT, SAMPLES
 
 
@@ -122,3 +123,24 @@ def test_a_study_as_a_line_and_as_a_map():
     panel = occsweep.plot_study(occsweep.study(kernels, target="gfx942", vary=vary)).axes[0]
     assert [text.get_text() for text in panel.texts] == ["2.00", "2.00", "2.00", "4.00"]
     assert (panel.get_xlabel(), panel.get_ylabel()) == ("vgpr_file", "lds_pool (KiB)")
+
+
+def test_a_heat_map_of_a_definition(cli, tmp_path, monkeypatch):
+    (tmp_path / "tiles.toml").write_text("""
+        target = ["MI300X", "RX 7900 XTX"]
+        wg_size = 256
+        lds = "BM * BK * bytes"
+        where = ["workgroups >= 2"]
+        [axes]
+        BM = [128, 256]
+        BK = [32, 64]
+        dtype = "fp32,fp8"
+        [define]
+        bytes = "4 if dtype == 'fp32' else 1"
+    """)
+    flags = ["plot", tmp_path / "tiles.toml", "--value=workgroups", "-o", tmp_path / "map.png"]
+    assert "here: BM, BK, dtype" in cli(*flags).err
+    drawn, draw = [], heatmap.levels.draw
+    monkeypatch.setattr(heatmap.levels, "draw", lambda *args: drawn.append(args[3]) or draw(*args))
+    assert cli(*flags, "--axis=BK=64").status == 0
+    assert [each.tolist() for each in drawn] == [[[2, -1], [8, 4]], [[4, 2], [8, 8]]]

@@ -162,7 +162,7 @@ def test_a_space_equals_its_list(chunk_rows):
 def test_a_vast_space_streams():
     axes = {name: range(1000) for name in "abcde"} | {"lds": [0, 70000]}
     first = next(occsweep.prune_space("gfx942", axes, chunk_rows=10))
-    assert first["e"].to_pylist() == [0, 1, 2, 3, 4]
+    assert first["e"].to_pylist() == list(range(10))
     assert list(occsweep.prune_space("gfx942", {"lds": [], "a": [1]})) == []
 
 
@@ -217,27 +217,24 @@ FOR_ONE_CANDIDATE = {
     "if": lambda c: 70000 if c["b"] else 0,
     "max": lambda c: max(c["BM"], 31000) * 2 + 1,
     "is": lambda c: 70000 if c["b"] is True else 0,
+    "NumPy's max": lambda c: np.max([c["BM"], 100]) * 2 + 1,
+    "isinstance": lambda c: c["BM"] * 2 + 1 if isinstance(c["BM"], int) else 70000,
     "enum": lambda c: 70000 if c["kind"] is Kind.FULL else 0,
 }
 
 
 @pytest.mark.parametrize("name", FOR_ONE_CANDIDATE)
-def test_a_function_for_one_candidate_is_refused_until_it_is_declared(name):
+def test_a_function_gets_one_candidate(name):
     lds = FOR_ONE_CANDIDATE[name]
     columns = {key: [row[key] for row in PAIR] for key in PAIR[0]}
     for candidates in (PAIR, pd.DataFrame(PAIR), columns | {"tile": np.array(columns["tile"])}):
-        with pytest.raises(occsweep.BadType, match="per_candidate=True"):
-            occsweep.prune("gfx942", candidates, lds=lds)
-        why = occsweep.why_pruned("gfx942", candidates, lds=lds, per_candidate=True)
+        why = occsweep.why_pruned("gfx942", candidates, lds=lds)
         assert why["kept"].to_pylist() == [False, True]
 
 
 @pytest.mark.parametrize(
     "lds",
     [
-        lambda c: (c["a"] + c["b"]) * 40000,
-        lambda c: ((c["BM"] > 0) + (c["dtype"] == "fp32")) * 40000,
-        lambda c: (c["a"] - c["b"] + 1) * -40000 + 120000,
         lambda c: np.where(~c["b"] & c["a"], 0, 70000),
         lambda c: np.select([c["b"], c["a"]], [70000, 0]),
         lambda c: np.where(np.isin(c["dtype"], ["fp32"]), 4, 2) * c.BM,
@@ -247,13 +244,13 @@ def test_a_function_for_one_candidate_is_refused_until_it_is_declared(name):
     ],
 )
 def test_functions_of_whole_columns(lds):
-    assert occsweep.prune("gfx942", PAIR, lds=lds) == PAIR[1:]
+    assert occsweep.prune("gfx942", PAIR, lds=lds, per_candidate=False) == PAIR[1:]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_one_candidate_at_a_time_in_any_container(kind):
+def test_whole_columns_in_any_container(kind):
     candidates, as_rows = KINDS[kind]
-    kept = occsweep.prune("gfx942", candidates, 2, per_candidate=True, **INPUTS)
+    kept = occsweep.prune("gfx942", candidates, 2, per_candidate=False, **INPUTS)
     assert as_rows(kept) == [ROWS[0], ROWS[3]]
 
 
@@ -303,10 +300,11 @@ def test_the_release_decides_how_a_request_pads():
 
 def test_a_function_may_give_unknown_or_vast_values():
     rows = {"x": np.array([1, 2, 3], np.uint8)}
+    whole = {"per_candidate": False}
     for lds, options in (
-        (lambda c: np.where(c.x == 1, np.nan, (c.x - 2) * 1e30), {}),
-        (lambda c: np.ma.masked_equal(np.asarray(abs(c.x - 2) * 70000 * (4 - c.x)), 210000), {}),
-        (lambda c: None if c.x == 1 else (c.x - 2) * 10**30, {"per_candidate": True}),
+        (lambda c: np.where(c.x == 1, np.nan, (c.x - 2) * 1e30), whole),
+        (lambda c: np.ma.masked_equal(np.asarray(abs(c.x - 2) * 70000 * (4 - c.x)), 210000), whole),
+        (lambda c: None if c.x == 1 else (c.x - 2) * 10**30, {}),
     ):
         assert occsweep.prune("gfx942", rows, lds=lds, **options)["x"].tolist() == [1, 2]
 
@@ -318,3 +316,92 @@ def test_a_size_can_be_the_reason():
 
 def test_a_tuple_stays_a_tuple():
     assert occsweep.prune("gfx942", ({"lds": 0}, {"lds": 70000})) == ({"lds": 0},)
+
+
+def test_a_series_is_matched_by_its_index():
+    frame = pd.DataFrame({"BM": [512, 64, 128]})
+    lds = frame["BM"] * 256
+    assert list(occsweep.prune("gfx942", frame.sort_values("BM"), lds=lds)["BM"]) == [64, 128]
+    assert list(occsweep.prune("gfx942", frame[1:], lds=lds)["BM"]) == [64, 128]
+    with pytest.raises(ValueError, match="index does not match"):
+        occsweep.prune("gfx942", frame.set_axis([7, 8, 9]), lds=lds)
+    with pytest.raises(ValueError, match="different indexes"):
+        occsweep.prune("gfx942", {"BM": frame["BM"].sort_values(), "lds": lds})
+
+
+def test_a_wave_size_column_chooses_the_mode():
+    rows = [{"wave_size": size, "warps": 4, "vgprs": 128} for size in (32, 64, None)]
+    why = occsweep.why_pruned("gfx1100", rows, 6, wg_size="warps * 32")
+    assert why["resident_occupancy"].to_pylist() == [10, 5, 10]
+    (table,) = occsweep.prune_space("gfx1100", {"wave_size": [64, 32], "vgprs": 128}, 6)
+    assert table["wave_size"].to_pylist() == [32]
+    with pytest.raises(ValueError, match="gfx942 has no wave size 32"):
+        occsweep.prune("gfx942", rows)
+
+
+def test_text_as_polars_gives_it():
+    frame = pl.DataFrame({"dtype": ["fp32", "fp16"], "tags": [["a"], ["b"]]})
+    table = pa.table(frame)
+    assert table["dtype"].type == pa.string_view()
+    for lds in ("70000 if dtype == 'fp32' else 0", lambda c: 70000 * (c.dtype == "fp32")):
+        assert occsweep.prune("gfx942", table, lds=lds).equals(table[1:])
+        (kept,) = occsweep.prune_space("gfx942", {"dtype": table["dtype"]}, lds=lds)
+        assert kept["dtype"].to_pylist() == ["fp16"]
+
+
+def test_several_targets():
+    tiles, targets = [{"BM": 64}, {"BM": 256}, {"BM": 512}], ["MI355X", "MI300X", "MI308X"]
+    options = {"wg_size": 256, "lds": "BM * 256", "define": {"area": "BM * BM"}}
+    kept = occsweep.prune(targets, tiles, **options, columns="lds,area,chip_workgroups")
+    assert kept[1:] == [
+        {"BM": 256, "lds": 65536, "area": 65536}
+        | {"chip_workgroups_gfx950": 512, "chip_workgroups_MI300X": 304}
+        | {"chip_workgroups_MI308X": 80}
+    ]
+    space = occsweep.prune_space(
+        targets, {"BM": [64, 256, 512]}, **options, columns="lds,area,chip_workgroups"
+    )
+    assert pa.concat_tables(space).to_pylist() == kept
+    assert occsweep.why_pruned(targets, tiles, **options, where="workgroups != 4").to_pydict() == {
+        "kept": [False, True, False],
+        "resident_occupancy": [None, 1, 0],
+        "reason": [
+            "on MI300X, fails the condition workgroups != 4",
+            None,
+            "on MI300X, cannot launch: more than 65536 bytes of LDS",
+        ],
+    }
+
+
+def test_a_function_is_called_once_for_what_it_reads_and_only_for_what_is_left():
+    calls = []
+
+    def lds(c):
+        calls.append(None)
+        return 4096 // c["a"] * (c["b"] if c["a"] == 2 else 1)
+
+    axes = {"a": range(4), "free": range(1000), "b": [1, 64]}
+    chunks = occsweep.prune_space(["gfx942", "gfx90a"], axes, lds=lds, where="a > 0")
+    assert sum(map(len, chunks)) == 5000
+    assert len(calls) < 12
+
+
+def test_an_axis_cannot_stand_for_a_fact():
+    with pytest.raises(ValueError, match="lds_pool is a fact of the hardware"):
+        occsweep.prune_space("gfx942", {"lds_pool": "64k,128k", "lds": 0})
+
+
+def test_a_restriction_takes_formulas():
+    params = {"block_size_x": [64, 256], "tile": [4, 64, 128], "kind": ["a", "b"]}
+    size = {"define": {"size": "4 if kind == 'a' else 0.5"}, "where": "tile * size >= 16"}
+    fits = restriction("gfx942", params, lds="size * tile * block_size_x", **size)
+    for x, tile, kind in [*product(*params.values()), (1024, 17, "a"), (1024, 16, "a")]:
+        each = tile * (4 if kind == "a" else 0.5)
+        assert fits(x, tile, kind) == (each >= 16 and each * x <= 65536)
+
+
+def test_a_restriction_fails_only_where_it_is_asked():
+    fits = restriction("gfx942", {"parts": [0, 1, 2]}, lds=lambda p: 131072 // p["parts"])
+    assert (fits(2), fits(1)) == (True, False)
+    with pytest.raises(ZeroDivisionError):
+        fits(0)

@@ -19,8 +19,9 @@ import occsweep
 import slow
 from formulas import in_python
 from occsweep.facts import by_shape
-from occsweep.sweeps import layout, recipe
-from occsweep.sweeps.grid import STANDARD
+from occsweep.spaces import variants
+from occsweep.sweeps import layout
+from occsweep.sweeps.plan import STANDARD
 from support import ROOT
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:max:56", "lds": "0:max:16k"}
@@ -112,8 +113,8 @@ def test_a_sweep_with_no_size_keeps_all_that_can_launch(tmp_path):
 
 
 def test_one_shape_is_computed_once(tmp_path, monkeypatch):
-    calls, real = [], recipe.results
-    monkeypatch.setattr(recipe, "results", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], variants.results
+    monkeypatch.setattr(variants, "results", lambda *args: calls.append(1) or real(*args))
     assert occsweep.sweep("gfx103?", out=tmp_path, **SMALL).files == 7
     assert len(calls) == 1
     assert len({path.stat().st_ino for path in tmp_path.glob("*/*")}) == 7
@@ -286,4 +287,3 @@ def test_a_summary_in_a_file_or_folder(cli, tmp_path):
     assert rows_of(tmp_path / "counts") == expected
     assert cli(*flags, "-o", tmp_path / "rows").status == 0
     assert "holds a sweep" in cli(*flags, "--summary", "-o", tmp_path / "rows").err
-    assert "give --out for the rows, or --summary" in cli(*flags).err

@@ -86,3 +86,36 @@ def test_an_unfinished_sweep_that_took_1024_threads_is_not_mixed(tmp_path):
     occsweep.sweep(**NO_SIZE, out=out)
     occsweep.sweep(**NO_SIZE, out=tmp_path / "new")
     assert parts_in(out) == parts_in(tmp_path / "new")
+
+
+STORED = {
+    "all": {"target": "MI300X,MI325X", "wg_size": [64, 256], "lds": "0,32k", "columns": ["all"]},
+    "tiles": {
+        "target": "gfx942",
+        "axes": {"BM": "32:128:32", "BN": [32, 64]},
+        "lds": "BM * BN",
+        "where": "BM >= BN and BM != 96",
+    },
+    "fact-axis": {"target": "gfx942", "axes": {"compute_units": [80, 304]}, "lds": "compute_units"},
+    "wave-size": {"target": "gfx1100", "vgprs": 128, "vary": {"wave_size": [32, 64]}},
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_sweep_whose_definition_now_means_something_else_is_left_as_it_is(
+    tmp_path, recwarn, name
+):
+    out = shutil.copytree(RECORDED / f"format-2-{name}", tmp_path / "out")
+    before = parts_in(out)
+    done = occsweep.sweep(**STORED[name], out=out)
+    assert (done.written, done.rows, parts_in(out)) == (0, len(rows_of(out)), before)
+    assert ["wave_size" in str(each.message) for each in recwarn] == [True] * (name == "wave-size")
+
+
+@pytest.mark.parametrize("name", ["all", "tiles", "wave-size"])
+def test_an_unfinished_one_starts_over(tmp_path, name):
+    out = shutil.copytree(RECORDED / f"format-2-{name}", tmp_path / "out")
+    (out / "_SUCCESS").rename(out / "_INCOMPLETE")
+    for folder in (out, tmp_path / "new"):
+        occsweep.sweep(**STORED[name], out=folder)
+    assert rows_of(out) == rows_of(tmp_path / "new")

@@ -20,7 +20,6 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 import occsweep
-from occsweep.spaces.space import space_of
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import examine
 from support import COMMAND, LONG_SWEEP, parts_in, staged_in, wait_for
@@ -370,8 +369,19 @@ def test_progress_shows_on_a_terminal(tmp_path):
 
 
 def test_parts_are_of_bounded_size():
-    space = space_of({"lds": range(10**9), "vgprs": range(90)}, None, None)
-    plan = Plan([occsweep.target("gfx942")], space, {}, ("occupancy",), "llvm", 0, 10**11)
+    plan = Plan("gfx942", {"lds": range(10**9), "vgprs": range(90)}, columns="occupancy")
     sizes = [part.rows() for part in plan.parts()]
     assert sum(sizes) == 9 * 10**10
     assert max(sizes) <= 2**24
+
+
+def test_a_store_that_cannot_move_a_file(tmp_path, monkeypatch):
+    class NoMove(LocalFileSystem):
+        def move(self, source, path):
+            raise pa.ArrowNotImplementedError("as on Azure Blob, with a flat namespace")
+
+    monkeypatch.setattr("occsweep.sweeps.folder.LocalFileSystem", NoMove)
+    for lds in ("0:9", "0:19"):
+        done = occsweep.sweep("gfx942,gfx90a", lds=lds, out=tmp_path / "out", overwrite=True)
+    assert pq.read_table(tmp_path / "out").num_rows == done.rows == 40
+    assert [path.name for path in tmp_path.rglob("_*")] == ["_SUCCESS"]

@@ -5,16 +5,17 @@ from collections import Counter
 from itertools import product
 
 import duckdb
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import occsweep
 import slow
 from formulas import Fails, formulas, in_python
 from occsweep.spaces import variants
-from occsweep.sweeps import layout
+from occsweep.sweeps import layout, plan
 from support import parts_in
 
 OUTPUTS = ["occupancy", "limited_by", "next_lds", "resident_occupancy", "spare_lds"]
@@ -67,9 +68,7 @@ def test_rows_and_summary_equal_python(monkeypatch, name, size, lds, where, vary
     try:
         expected = by_python(name, named | swept, texts, where, vary, least)
     except Fails:
-        with pytest.raises(occsweep.BadValue, match="the formula"):
-            occsweep.sweep(name, summary=True, **options)
-        return
+        reject()  # test_search.py has the rules for faults
     with tempfile.TemporaryDirectory() as folder:
         occsweep.sweep(name, out=folder, columns=OUTPUTS, **options)
         found = pq.read_table(folder).drop_columns("target").to_pylist()
@@ -207,7 +206,13 @@ def test_odd_spaces(tmp_path):
         ("--axis LDS=1", "write lds"),
         ("--axis simds=1 --vary simds=2", "another column has that name"),
         ("--axis a.b=1", "cannot name an axis"),
-        ("--axis dtype=fp16", "dtype: 'fp16' is not a whole number"),
+        ("--axis x=64,12B", "numbers or text, and this has both '64' and '12B'"),
+        ("--axis x=8:64:8x", "'8x' is not a number"),
+        ("--axis lds_pool=64k,128k", "lds_pool is a fact of the hardware"),
+        ("--axis x=1 --define x=2", "another column has that name"),
+        ("--define x=1 --define x=2", "gives x twice"),
+        ("--define lds=2", "give it as --lds"),
+        ("--axis x=1,3 --lds x/2", "0.5 is not a whole number, at x=1"),
     ],
 )
 def test_refusals_leave_nothing_behind(cli, tmp_path, flags, message):
@@ -221,3 +226,116 @@ def test_refusals_leave_nothing_behind(cli, tmp_path, flags, message):
 def test_a_key_that_slipped_under_a_table(cli, tmp_path, line):
     (tmp_path / "spec.toml").write_text(f"[axes]\nBM = [64]\n{line}\n")
     assert "go above [axes]" in cli("sweep", tmp_path / "spec.toml", "--summary").err
+
+
+def test_another_wave_size_is_the_real_mode():
+    summary = occsweep.sweep("gfx1100", vgprs=128, vary={"wave_size": "32,64"}, summary=True)
+    real = [slow.by_vgprs(occsweep.target(name), 128) for name in ("gfx1100", "gfx1100-w64")]
+    assert summary["occupancy"].to_pylist() == real == [10, 5]
+
+
+QUESTION = {
+    "axes": {"BM": "32:256:32", "BN": [64, 128], "warps": [4, 8], "dtype": ["fp16", "fp4"]},
+    "define": {
+        "bytes": "2 if dtype == 'fp16' else 0.5",
+        "rounds": "cdiv(cdiv(4096, BM) * cdiv(4096, BN), chip_workgroups)",
+        "shape": "'square' if BM == BN else 'tall'",
+    },
+    "wg_size": "warps * wave_size",
+    "lds": "(BM + BN) * 64 * bytes",
+    "where": ["BM / BN >= 1", "workgroups >= 2"],
+    "columns": "workgroups",
+}
+
+
+def answer(name, label, units):
+    target = occsweep.target(name)
+    for m, n, warps, dtype in product(range(32, 257, 32), [64, 128], [4, 8], ["fp16", "fp4"]):
+        size = 2 if dtype == "fp16" else 0.5
+        lds, threads = int((m + n) * 64 * size), warps * target.wave_size
+        count = slow.workgroups(target, threads, 0, 0, lds)
+        if m >= n and count >= 2:
+            rounds = slow.cdiv(slow.cdiv(4096, m) * slow.cdiv(4096, n), count * units)
+            shape = "square" if m == n else "tall"
+            yield label, m, n, warps, dtype, size, rounds, shape, threads, lds, count
+
+
+def test_the_question_as_people_ask_it(tmp_path):
+    gpus = {"MI300X": ("MI300X", 304), "MI308X": ("MI308X", 80), "RX 7900 XTX": ("gfx1100", 48)}
+    expected = sorted(row for name, each in gpus.items() for row in answer(name, *each))
+    names = occsweep.stream(gpus, **QUESTION).schema.names
+    for out in ("tiles", "tiles.parquet", "tiles.csv"):
+        assert occsweep.sweep(gpus, **QUESTION, out=tmp_path / out).rows == len(expected)
+    assert occsweep.sweep(gpus, **QUESTION, out=tmp_path / "tiles").written == 0
+    reader = occsweep.stream(gpus, **QUESTION)  # noqa: F841, DuckDB finds it by its name
+    for rows in (
+        duckdb.sql("FROM reader").fetchall(),
+        pl.DataFrame(occsweep.stream(gpus, **QUESTION)).rows(),
+        map(tuple, occsweep.stream(gpus, **QUESTION).read_pandas().to_numpy()),
+        pl.read_parquet(tmp_path / "tiles").select(names).rows(),
+        pl.read_parquet(tmp_path / "tiles.parquet").rows(),
+        pl.read_csv(tmp_path / "tiles.csv").rows(),
+    ):
+        assert sorted(rows) == expected
+    on_each = [{row[1:5] for row in answer(name, *each)} for name, each in gpus.items()]
+    chunks = occsweep.prune_space(gpus, **QUESTION | {"columns": None})
+    assert {row for chunk in chunks for row in pl.from_arrow(chunk).rows()} == set.intersection(
+        *on_each
+    )
+
+
+def test_products_that_give_the_same_rows_are_merged_with_a_warning():
+    with pytest.warns(UserWarning, match="MI300X and MI308X"):
+        assert occsweep.stream("MI300X,MI308X", lds=0).read_all()["target"].to_pylist() == [
+            "gfx942"
+        ]
+
+
+def test_axes_of_any_kind(cli, tmp_path):
+    flags = "--axis a=-2:2:2 --axis b=0:0.3:0.1,1.5k --axis c=é,=x --axis d=4096m --lds 0"
+    assert cli("sweep", "--target=gfx942", *flags.split(), "-o", tmp_path).status == 0
+    table = pq.read_table(tmp_path, columns=list("abcd"))
+    expected = product([-2, 0, 2], [0, 0.1, 0.2, 0.3, 1536], ["=x", "é"], [2**32])
+    assert sorted(pl.from_arrow(table).rows()) == list(expected)
+    rows = occsweep.stream("gfx942", axes={"on": [True, False]}, define={"off": "not on"})
+    assert pl.DataFrame(rows).select("on", "off").rows() == [(False, True), (True, False)]
+
+
+def test_with_no_output_it_shows_the_first_rows_and_the_count(cli):
+    flags = (
+        "--axis x=1:99 --lds x --where x>9 --where x<50 --columns workgroups --columns occupancy"
+    )
+    lines = cli("sweep", "--target=gfx942,gfx90a", *flags.split()).out.splitlines()
+    assert [line.split() for line in lines[:2]] == [
+        ["target", "x", "lds", "workgroups", "occupancy"],
+        ["gfx942", "10", "10", "2", "8"],
+    ]
+    assert (len(lines), lines[-1].split(";")[0]) == (12, "80 rows for 2 targets")
+
+
+def test_a_sweep_inside_another_is_refused(tmp_path):
+    occsweep.sweep("gfx942", lds=0, out=tmp_path / "outer")
+    for inner in ("inner", "target=gfx942/a/b", "x.parquet"):
+        with pytest.raises(FileExistsError, match="sweep"):
+            occsweep.sweep("gfx942", lds=8, out=tmp_path / "outer" / inner)
+    assert pq.read_table(tmp_path / "outer").num_rows == 1
+    occsweep.sweep("gfx942", lds=8, out=tmp_path / "inner")
+    (tmp_path / "inner").rename(tmp_path / "outer" / "inner")
+    with pytest.raises(FileExistsError, match="holds 'inner'"):
+        occsweep.sweep("gfx942", lds=0, out=tmp_path / "outer")
+
+
+@pytest.mark.parametrize("rows_worth_a_layout", [1, 10**9])
+def test_every_column_of_every_variant(monkeypatch, tmp_path, rows_worth_a_layout):
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", 16)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 64)
+    monkeypatch.setattr(layout, "_TO_LAY_OUT_A_SLAB", 0)
+    monkeypatch.setattr(layout, "_TO_CALL_THE_ENCODER", 0)
+    monkeypatch.setattr(plan, "_ROWS_WORTH_A_LAYOUT", rows_worth_a_layout)
+    axes = {"wg_size": "500:600:20", "vgprs": "90:140:7", "lds": "15k:24k:1k", "sgprs": "8,99"}
+    vary = {"vgpr_file": [512, 640], "lds_pool": [65536, 98304]}
+    occsweep.sweep("MI300X", **axes, vary=vary, columns="all", min_occupancy=3, out=tmp_path)
+    for facts, rows in pl.read_parquet(tmp_path).group_by(*vary):
+        chip = occsweep.what_if("MI300X", "variant", **dict(zip(vary, facts, strict=True)))
+        alone = occsweep.evaluate(chip, **rows.select(*axes).to_dict(), columns="all")
+        assert rows.select(alone.column_names).to_dicts() == alone.to_pylist()

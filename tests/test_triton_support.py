@@ -85,3 +85,10 @@ def test_a_child_is_gone_once_the_run_is_stopped(monkeypatch):
         in_child(lambda: time.sleep(600), 600, stop)
     with pytest.raises(ProcessLookupError):
         os.kill(pids[0], 0)
+
+
+def test_early_config_prune_takes_a_formula():
+    prune = early_config_prune("MI300X", lds="BM * BK * size")
+    configs = [{"BM": 128, "BK": 128}, {"BM": 256, "BK": 128}, {"BM": 256, "BK": None}]
+    assert prune(configs, {"pointer": object(), "size": 4}) == configs[::2]
+    assert prune(configs, {"pointer": object()}, size=2) == configs

@@ -1,14 +1,19 @@
 """occsweep plot"""
 
 import argparse
+import re
 from typing import Any
 
 from occsweep.cli import common
+from occsweep.cli.spaces import with_definition
+from occsweep.facts import Target, derive_targets, select
 from occsweep.kernel.columns import INPUTS
 from occsweep.pictures.curves import plot_kernel
 from occsweep.pictures.heatmap import VALUES, MapValue, plot_heatmap
-from occsweep.spaces.axes import Axis, is_formula
+from occsweep.spaces.axes import Axis
 from occsweep.text import parse_size
+
+_ONLY_FOR_SWEEPS = ("columns", "summary", "threads", "max_rows")
 
 
 def _name(text: str) -> str:
@@ -17,11 +22,16 @@ def _name(text: str) -> str:
 
 def add_arguments(parser: common.Parser) -> None:
     parser.epilog = (
-        "With a file or single values, this draws one kernel. With two axes, or --x and --y, it"
-        f" draws a heat map. {common.AXIS_HELP}"
+        "With a kernel's file or single values, this draws one kernel. With two axes, or --x and"
+        f" --y, it draws a heat map; flags override a definition's keys. {common.AXIS_HELP}"
     )
     add = parser.add_argument
-    add("file", nargs="?", metavar="PATH", help="take the kernel from what inspect reads")
+    add(
+        "file",
+        nargs="?",
+        metavar="PATH",
+        help="a kernel's file, as for inspect; or a sweep definition",
+    )
     add("--kernel", metavar="NAME", help="which of its kernels: a name, a glob or part of a name")
     add("-o", "--out", required=True, metavar="FILE", help="a .png or .svg file")
     add("--target", action="append", metavar="T", help=common.TARGETS_HELP)
@@ -37,37 +47,47 @@ def add_arguments(parser: common.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    chosen = common.chosen_targets(args, args.target) if args.target else None
-    inputs: dict[str, Any] = {key: getattr(args, key) for key in INPUTS if getattr(args, key)}
-    options = {"policy": args.policy or "llvm", "out": args.out, "llvm": args.llvm}
-    axes = common.by_name(args.axis)
+    is_definition = args.file is not None and args.file.lower().endswith(".toml")
+    flags = {
+        key: getattr(args, key) for key in (*INPUTS, "axis", "define", "where", "llvm", "policy")
+    }
+    space = with_definition(args.file if is_definition else None, flags)
+    names, args.llvm = args.target or space.pop("target", None), space.get("llvm")
+    space.pop("target", None)
+    what_ifs = [*derive_targets(space.pop("what_if", None), args.llvm), *common.what_ifs(args)]
+    chosen = select(names, args.llvm, what_ifs, by_product=True) if names else None
+    inputs = {key: space[key] for key in INPUTS if key in space}
     named = [name for name in (args.x, args.y) if name]
-    others = [name for name, text in (axes | inputs).items() if name not in named and _varies(text)]
-    if not (named or others or axes or args.value or args.where):
-        for key, text in inputs.items():
-            on_each = [Axis(key, text).on(chip)[0] for chip in chosen or []]
-            inputs[key] = min(on_each) if on_each else parse_size(text, key)
-        plot_kernel(chosen, file=args.file, kernel=args.kernel, **inputs, **options)
+    axes = space.get("axes", {}) | inputs
+    others = [name for name, given in axes.items() if name not in named and _varies(given)]
+    if not (
+        named or others or args.value or is_definition or {*space} & {"axes", "define", "where"}
+    ):
+        space |= {key: _one_value(key, text, chosen) for key, text in inputs.items()}
+        plot_kernel(chosen, file=args.file, kernel=args.kernel, out=args.out, **space)
         return
     if len(named + others) != 2:
-        varying = ", ".join(named + others) or "none"
-        raise ValueError(f"a heat map needs exactly two axes, and a kernel none; here: {varying}")
-    if args.file or not chosen:
-        raise ValueError("a heat map needs --target, and takes no file")
+        raise ValueError(
+            "a heat map needs exactly two axes, and a kernel none; here:"
+            f" {', '.join(named + others) or 'none'}. Hold an axis at one value, as in --axis BK=64"
+        )
+    if (args.file and not is_definition) or args.kernel or not chosen:
+        raise ValueError("a heat map needs --target, and takes no kernel's file")
+    if "vary" in space:
+        raise ValueError("a heat map has a panel for each target; use [what_if.NAME], not [vary]")
+    if unused := [key for key in _ONLY_FOR_SWEEPS if space.pop(key, None) is not None]:
+        common.note(f"a heat map does not use the definition's {', '.join(unused)}")
     x = args.x or others.pop(0)
     y = args.y or others.pop(0)
     value: MapValue = args.value or "resident_occupancy"
-    plot_heatmap(
-        chosen,
-        x,
-        y,
-        axes=axes,
-        where=args.where and " and ".join(args.where),
-        value=value,
-        **inputs,
-        **options,
-    )
+    plot_heatmap(chosen, x, y, value=value, out=args.out, **space)
 
 
-def _varies(text: str) -> bool:
-    return not is_formula(text) and (":" in text or "," in text)
+def _one_value(key: str, text: str, targets: list[Target] | None) -> Any:
+    return min(Axis(key, text).on(x)[0] for x in targets) if targets else parse_size(text, key)
+
+
+def _varies(given: Any) -> bool:
+    if isinstance(given, list):
+        return len(given) > 1 or any(map(_varies, given))
+    return isinstance(given, str) and not re.search("[(]", given) and bool(re.search("[:,]", given))

@@ -4,13 +4,22 @@ import argparse
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+import pyarrow as pa
+
 from occsweep.cli import common
 from occsweep.cli.show import print_tables
+from occsweep.cli.spaces import with_definition
 from occsweep.kernel.columns import INPUTS
-from occsweep.sweeps.definition import read_definition
-from occsweep.sweeps.plan import MAX_ROWS
+from occsweep.spaces.search import MAX_ROWS
+from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.run import SweepResult, sweep
+from occsweep.sweeps.stream import rows_of
+from occsweep.sweeps.summary import summarize
 from occsweep.text import counted
+from occsweep.threads import thread_count
+
+_FIRST_ROWS = 10
+_SHOWN_OUTPUTS = ("occupancy", "limited_by", "workgroups", "resident_occupancy")
 
 
 def _count(text: str) -> int:
@@ -27,7 +36,12 @@ def add_arguments(parser: common.Parser) -> None:
     )
     add = parser.add_argument
     add("spec", nargs="?", metavar="SPEC.toml", help="a sweep definition; flags override its keys")
-    add("-o", "--out", metavar="DIR", help="a folder or URI; with --summary, a file")
+    add(
+        "-o",
+        "--out",
+        metavar="PATH",
+        help="a folder, a URI or a file like x.csv; else the first rows are shown",
+    )
     add("--target", action="append", metavar="T", help=common.TARGETS_HELP + " (default all)")
     for name in INPUTS:
         add(common.flag(name), action="append", metavar="AXIS", help=INPUTS[name].meaning)
@@ -40,24 +54,18 @@ def add_arguments(parser: common.Parser) -> None:
     add("--min-occupancy", type=int, metavar="N", help="keep rows with this resident occupancy")
     add("--launchable", **switch, help="keep only rows that can launch")
     add("--summary", **switch, help="only count the rows per target, occupancy and limiter")
-    add("--overwrite", **switch, help="replace another sweep, or a finished one, in DIR")
+    add("--overwrite", **switch, help="replace another sweep, or a finished one")
     add("--max-rows", type=_count, metavar="N", help=f"raise the limit of {MAX_ROWS:.0e} rows")
     add("--threads", type=int, metavar="N", help="threads to use (default: one per core)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
 def run(args: argparse.Namespace) -> None:
-    flags = {key: value for key, value in vars(args).items() if value is not None}
-    definition = {} if args.spec is None else read_definition(flags.pop("spec"))
-    for key, flag in (("axes", "axis"), ("vary", "vary")):
-        flags[key] = definition.get(key, {}) | common.by_name(flags.pop(flag, None))
-    if "where" in flags:
-        flags["where"] = (
-            " and ".join(f"({each})" for each in flags["where"])
-            if len(flags["where"]) > 1
-            else flags["where"][0]
-        )
-    done = sweep(**definition | flags)
+    options = with_definition(args.spec, vars(args))
+    if args.out is None and not options.get("summary"):
+        _show_first_rows(options)
+        return
+    done = sweep(**options)
     if isinstance(done, SweepResult):
         print(_closing_line(done))
     elif args.out is None:
@@ -66,10 +74,32 @@ def run(args: argparse.Namespace) -> None:
         print(f"{counted(len(done), 'count')} in {args.out}")
 
 
+def _show_first_rows(options: dict[str, Any]) -> None:
+    for key in options.keys() & {"overwrite", "scheduler"}:
+        raise ValueError(f"{common.flag(key)} needs -o, to say where the rows go")
+    inputs = {key: options.pop(key) for key in INPUTS if key in options}
+    threads = thread_count(options.pop("threads", 1))
+    options.pop("summary", None)
+    options.setdefault("columns", _SHOWN_OUTPUTS)  # all of the default would not fit on a line
+    plan = Plan(options.pop("target", "all"), inputs, **options)
+    plan.check_axes()
+    count = sum(summarize(plan, None)["rows"].to_pylist())
+    reader = rows_of(plan, threads)
+    first: list[pa.RecordBatch] = []
+    while sum(map(len, first)) < min(count, _FIRST_ROWS):
+        first.append(reader.read_next_batch())
+    print_tables(reader.schema, [pa.Table.from_batches(first, reader.schema)[:_FIRST_ROWS]])
+    targets = counted(sum(len(group.targets) for group in plan.groups), "target")
+    rest = f"; these are the first {_FIRST_ROWS}, and -o writes all" if count > _FIRST_ROWS else ""
+    print(f"{counted(count, 'row')} for {targets}{rest}")
+
+
 def _closing_line(done: SweepResult) -> str:
     size = f"{done.bytes / 1e6:,.1f} MB" if done.bytes >= 1e5 else f"{done.bytes / 1e3:.1f} kB"
     targets = counted(done.targets, "target")
-    line = f"{done.rows:,} rows for {targets} in {done.seconds:.2f} s, {size} in {done.out}"
+    line = (
+        f"{counted(done.rows, 'row')} for {targets} in {done.seconds:.2f} s, {size} in {done.out}"
+    )
     if done.written == 0:
         return f"{line} (already complete)"
     if done.written < done.files:

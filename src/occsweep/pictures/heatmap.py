@@ -6,39 +6,43 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.facts import Target, Targets, select
+from occsweep.facts import Target, Targets, derive_targets, select
 from occsweep.kernel.columns import INPUTS, Policy, check_policy
-from occsweep.kernel.values import named_inputs
+from occsweep.kernel.values import check_value, named_inputs
 from occsweep.pictures import canvas, levels
 from occsweep.rows.files import PathLike
-from occsweep.rows.route import results
-from occsweep.rows.targets import RowTargets
-from occsweep.spaces.axes import AxisLike, Numbers
-from occsweep.spaces.grid import Grid
-from occsweep.spaces.space import Points, Space, completed, space_of
+from occsweep.spaces.axes import AxisLike, Values
+from occsweep.spaces.buffers import as_numpy
+from occsweep.spaces.conditions import conditions_of, passing
+from occsweep.spaces.grid import Block, Numbering
+from occsweep.spaces.sheet import Define, Where
+from occsweep.spaces.space import Space, check_no_axis_is_a_fact, parse_space
+from occsweep.spaces.variants import Variants
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_CELLS = 1 << 22
-MapValue = Literal["resident_occupancy", "occupancy", "workgroups", "final_occupancy"]
+MapValue = Literal[
+    "resident_occupancy", "occupancy", "workgroups", "resident_waves", "final_occupancy"
+]
 VALUES: tuple[MapValue, ...] = get_args(MapValue)
 _TITLES = {
     "resident_occupancy": "Resident waves per SIMD",
     "occupancy": "Compiler's figure (waves per SIMD)",
-    "workgroups": "Workgroups per CU",
+    "workgroups": "Workgroups per {unit}",
+    "resident_waves": "Resident waves per {unit}",
     "final_occupancy": "Final occupancy (waves per SIMD)",
 }
 _FULL_AXES = {"wg_size": "32:max:32", "wg_min": "32:max:32", "lds": "0:max:256"}
 # An axis of at most this many values gets an equal cell and a tick for each.
 _FEW = 16
-_CELL = "#cell"  # no axis can have this name
 
 
 class _Map(NamedTuple):
     target: Target
-    xs: Numbers
-    ys: Numbers
+    xs: Values
+    ys: Values
     # A row for each y: 0 where the kernel cannot launch, and -1 where there is no such point.
     figures: NDArray[np.int32]
 
@@ -57,7 +61,11 @@ def plot_heatmap(
     lds: AxisLike | None = None,
     waves_per_eu_min: AxisLike | None = None,
     waves_per_eu_max: AxisLike | None = None,
-    where: str | None = None,
+    define: Define = None,
+    where: Where = None,
+    min_occupancy: int = 0,
+    launchable: bool = False,
+    what_if: Mapping[str, Any] | None = None,
     value: MapValue = "resident_occupancy",
     policy: Policy = "llvm",
     out: PathLike | None = None,
@@ -72,8 +80,8 @@ def plot_heatmap(
     x, y
         The two axes that vary: inputs, or names in `axes`. An input that is not given covers its
         whole range on each target.
-    axes, where, policy
-        As in `sweep`.
+    axes, define, where, min_occupancy, launchable, what_if, policy
+        As in `sweep`. A point that they drop is left blank.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         Axes or formulas, as in `sweep`. Every axis but `x` and `y` must have one value.
     value
@@ -97,37 +105,39 @@ def plot_heatmap(
     )
     given = {**(axes or {}), **inputs}
     whole = {k: _FULL_AXES.get(k, "0:max") for k in (x, y) if k in INPUTS and k not in given}
-    space = space_of(inputs | whole, axes, where)
-    if x == y or not {x, y} <= space.axes.keys():
-        known = ", ".join(
-            key for key in {**space.axes, **INPUTS} if key not in space.sheet.formulas
-        )
+    outline = parse_space(inputs | whole, axes, define, where)
+    check_no_axis_is_a_fact(outline.axes, "make a `what_if` target for each value")
+    sheet = outline.sheet
+    if x == y or not {x, y} <= outline.axes.keys():
+        known = ", ".join(key for key in {**outline.axes, **INPUTS} if key not in sheet.formulas)
         raise ValueError(f"`x=` and `y=` must be two of the axes {known}; got {x!r} and {y!r}")
-    chosen = select(target, llvm)
+    chosen = select(target, llvm, derive_targets(what_if, llvm), by_product=True)
     canvas.check_panels(len(chosen))
-    maps = [_map(chip, space, x, y, value, policy) for chip in chosen]
-    held = canvas.stated({name: each for name, each in given.items() if name not in (x, y)})
-    caption = "; ".join(filter(None, [held, where and f"where {where}"]))
-    figure = _figure(maps, x, y, _TITLES[value], caption)
+    floor = max(check_value("min_occupancy", min_occupancy), int(launchable))
+    maps = [_map(outline.on(Variants(chip, {}), policy, floor), x, y, value) for chip in chosen]
+    held = {name: each for name, each in given.items() if name not in (x, y)}
+    conditions = " and ".join(each.text for each in sheet.where)
+    parts = [canvas.stated({**(define or {}), **held}), conditions and f"where {conditions}"]
+    title = _TITLES[value].format(unit=" or ".join(sorted({chip.unit for chip in chosen})))
+    figure = _figure(maps, x, y, title, "; ".join(filter(None, parts)))
     canvas.save(figure, out)
     return figure
 
 
-def _map(target: Target, space: Space, x: str, y: str, value: str, policy: Policy) -> _Map:
-    values = {name: axis.on(target) for name, axis in space.axes.items()}
-    xs, ys = values.pop(x), values.pop(y)
-    if several := [name for name, axis in values.items() if len(axis) > 1]:
-        raise ValueError(f"{several[0]} must be one number, since only {x} and {y} vary")
-    grid = Grid(values | {y: ys, x: xs})
-    if grid.rows > MAX_CELLS:
+def _map(space: Space, x: str, y: str, value: str) -> _Map:
+    lengths = {name: len(column) for name, column in space.columns.items()}
+    if several := [name for name, length in lengths.items() if length > 1 and name not in (x, y)]:
+        raise ValueError(f"{several[0]} must be one value, since only {x} and {y} vary")
+    if lengths[x] * lengths[y] > MAX_CELLS:
         raise ValueError(f"a heat map has at most {MAX_CELLS:,} cells; use coarser axes")
-    numbered = grid.whole() | {_CELL: np.arange(grid.rows)}
-    points = completed(Points(numbered, RowTargets((target,)), grid.rows), space.sheet)
-    table = results(points.kernels, [value, "launchable"], policy)
-    figures = np.full(grid.rows, -1, np.int32)
-    launchable = table["launchable"].to_numpy()
-    figures[points.columns[_CELL]] = np.where(launchable, table[value].to_numpy(), 0)
-    return _Map(target, xs, ys, figures.reshape(len(ys), len(xs)))
+    numbering = Numbering(lengths)
+    tables = [numbering.table(name, range(lengths[name])) for name in (y, x)]
+    block = Block(numbering, tables, fixed=dict.fromkeys(lengths, 0))
+    points = passing(block.points(space), conditions_of(space))
+    figures = np.full((lengths[y], lengths[x]), -1, np.int32)
+    shown, launches = (as_numpy(each.chunk(0)) for each in points.outputs([value, "launchable"]))
+    figures.flat[points.kept_rows()] = shown * launches
+    return _Map(space.variants.target, space.columns[x].values, space.columns[y].values, figures)
 
 
 def _figure(maps: list[_Map], x: str, y: str, title: str, caption: str) -> "Figure":
@@ -140,7 +150,8 @@ def _figure(maps: list[_Map], x: str, y: str, title: str, caption: str) -> "Figu
         x_edges = _scale(panel.xaxis, x, each.xs, each.figures.max(axis=0))
         y_edges = _scale(panel.yaxis, y, each.ys, each.figures.max(axis=1))
         mesh = levels.draw(panel, x_edges, y_edges, each.figures, shown)
-        panel.set_title(each.target.name)
+        unit = f", per {each.target.unit}" if "CU or WGP" in title else ""
+        panel.set_title(each.target.name + unit)
     ticks = shown if len(shown) <= 20 else None
     figure.colorbar(mesh, ax=panels, label=title, ticks=ticks, aspect=20 * high).minorticks_off()
     if caption:
@@ -155,9 +166,9 @@ def _figure(maps: list[_Map], x: str, y: str, title: str, caption: str) -> "Figu
     return figure
 
 
-def _scale(axis: Any, name: str, values: Numbers, best: NDArray[np.int32]) -> NDArray[Any]:
+def _scale(axis: Any, name: str, values: Values, best: NDArray[np.int32]) -> NDArray[Any]:
     """Label an axis and set its limits. Returns the edges of its cells."""
-    if name not in INPUTS or len(values) <= _FEW:
+    if name not in INPUTS or isinstance(values, list) or len(values) <= _FEW:
         canvas.label_cells(axis, name, values)
         return np.arange(len(values) + 1) - 0.5
     # A value's cell reaches down to the value before, as the hardware rounds each resource up.

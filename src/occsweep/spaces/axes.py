@@ -1,14 +1,19 @@
 """One axis, of any name: from what a user writes to its values."""
 
+import json
+import math
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from fractions import Fraction
 from itertools import islice
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from occsweep.errors import BadType, BadValue, place
 from occsweep.facts import Target
 from occsweep.kernel.columns import INPUTS
 from occsweep.kernel.values import check_value
@@ -20,78 +25,107 @@ MAX_LISTED = 1 << 20
 MAX_VERBATIM = 1 << 24
 
 AxisLike = SupportsFloat | str | Iterable[SupportsFloat | str | range]
-Numbers = range | NDArray[np.int32]
+Numbers = range | NDArray[Any]
+Values = Numbers | list[str]
 _MAX = re.compile(r"\s*max\s*(?:/\s*([1-9][0-9]{0,9})\s*)?", re.IGNORECASE)
-_WORD = r"\s*(?:[0-9]+\s*(?:[km](?:i?b)?\s*)?|max[\s/0-9]*)"
-_SPELLS_NUMBERS = re.compile(rf"(?=.*[0-9]){_WORD}(?:[:,]{_WORD})*", re.IGNORECASE)
-_NAME_OR_OPERATOR = re.compile(r"\b(?!max\b)[a-z_]|[(*+%<>&|^~]|//|\w\s*-", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"\s*([-+]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?)\s*(?:([km])(?:i?b)?\s*)?",
+    re.IGNORECASE,
+)
+_NAME_OR_OPERATOR = re.compile(r"\b(?!max\b)[a-z_]|[(*+%<>&|^~/]|\w\s*-", re.IGNORECASE)
+
+
+def parse_number(text: str) -> int | float:
+    """A number of any sign, perhaps a size like `1.5k`."""
+    return _simplest(_exact(text, "a number"))
+
+
+def _exact(text: str, name: str) -> Fraction:
+    if not (match := _NUMBER.fullmatch(text)):
+        raise ValueError(f"{name}: {text!r} is not a number, like 96, -0.5 or 16k")
+    return Fraction(match[1]) * parse_size(f"1{match[2] or ''}", name)
+
+
+def _simplest(number: Any) -> int | float:
+    return int(number) if number == int(number) else float(number)
 
 
 class Axis:
-    """Whole numbers, given as numbers, ranges and text. In text, `max` depends on the target."""
+    """Numbers, ranges and text that spells them; or words, or bools.
+
+    An input's values are whole and not negative, and its `max` depends on the target.
+    """
 
     def __init__(self, name: str, given: Any) -> None:
         self.name = name
-        self._items: list[str | range | list[int]] = []
-        self._resolved: dict[int | None, Numbers] = {}
+        self._items: list[str | range | list[Any]] = []
+        self._resolved: dict[int | None, Values] = {}
         is_one = _is_one_item(given)
         items = [given] if is_one else list(islice(given, MAX_LISTED + 1))
         if len(items) > MAX_LISTED:
-            raise too_long(name)
-        for row, item in enumerate(items):
+            raise _too_long(name)
+        if is_one and isinstance(given, str):
+            items = [text.strip() for text in given.split(",") if text.strip()]
+        items = list(map(plain, items))
+        self._verbatim = None if name in INPUTS else _words_or_bools(name, items)
+        for row, item in enumerate([] if self._verbatim else items):
             if isinstance(item, str):
                 self._items += [text for text in item.split(",") if text.strip()]
             elif isinstance(item, range):
                 self._items += [item] if item else []
             else:
-                self._add_number(check_value(name, plain(item), None if is_one else row))
-        if not self._items:
+                self._add_number(self._checked(item, None if is_one else row))
+        if not self._items and not self._verbatim:
             raise ValueError(f"{name}: the axis is empty")
         self._has_max = any("max" in item.lower() for item in self._items if isinstance(item, str))
 
-    def _add_number(self, number: int) -> None:
+    def _add_number(self, number: int | float) -> None:
         if self._items and isinstance(self._items[-1], list):
             self._items[-1].append(number)
         else:
             self._items.append([number])
 
-    def fewest(self, target: Target) -> int:
-        """A lower bound on the length of `on(target)`, found without building it."""
-        return max(len(piece) if isinstance(piece, range) else 1 for piece in self._pieces(target))
+    def _checked(self, value: Any, row: int | None = None) -> int | float:
+        if self.name in INPUTS:
+            return check_value(self.name, value, row)
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise BadType(f"{place(self.name, row)}: {value!r} is not a number")
+        if not abs(float(value)) < 2**62:
+            raise BadValue(self.name, row, f"{value} is not a number between -2**62 and 2**62")
+        return _simplest(value)
 
-    def on(self, target: Target) -> Numbers:
+    def on(self, target: Target) -> Values:
         """The distinct values, ascending."""
         key = self._limit(target) if self._has_max else None
         if key not in self._resolved:
             self._resolved[key] = _ascending(self.in_order(target))
         return self._resolved[key]
 
-    def in_order(self, target: Target) -> Numbers:
+    def in_order(self, target: Target) -> Values:
         """The values as they were given."""
-        pieces = self._pieces(target)
+        if self._verbatim:
+            is_text = isinstance(self._verbatim[0], str)
+            return self._verbatim if is_text else np.array(self._verbatim)
+        pieces = [self._parse(x, target) if isinstance(x, str) else x for x in self._items]
+        for piece in pieces:
+            self._checked(piece[0])
+            self._checked(piece[-1])
         if len(pieces) == 1 and isinstance(pieces[0], range):
             return pieces[0]
         if sum(map(len, pieces)) > MAX_LISTED:
-            raise too_long(self.name)
-        return np.concatenate([np.array(piece, np.int32) for piece in pieces])
-
-    def _pieces(self, target: Target) -> list[range | list[int]]:
-        pieces = [self._parse(x, target) if isinstance(x, str) else x for x in self._items]
-        for piece in pieces:
-            check_value(self.name, piece[0])
-            check_value(self.name, piece[-1])
-        return pieces
+            raise _too_long(self.name)
+        return np.concatenate([np.array(piece) for piece in pieces])
 
     def _limit(self, target: Target) -> int:
         if self.name not in INPUTS:
             raise ValueError(f"{self.name}: only an input, such as lds, has a max")
         return INPUTS[self.name].limit(target.hardware)
 
-    def _parse(self, text: str, target: Target) -> range:
-        def number(word: str) -> int:
+    def _parse(self, text: str, target: Target) -> range | list[int | float]:
+        def number(word: str) -> Fraction | int:
             if match := _MAX.fullmatch(word):
                 return -(-self._limit(target) // int(match[1] or 1))
-            return parse_size(word, self.name)
+            return parse_size(word, self.name) if self.name in INPUTS else _exact(word, self.name)
 
         numbers = [number(word) for word in text.split(":")]
         if len(numbers) > 3:
@@ -102,14 +136,40 @@ class Axis:
         if first > last:
             where = f" on {target} (max is {self._limit(target)})" if "max" in text.lower() else ""
             raise ValueError(f"{self.name}: the range {text!r} is reversed{where}")
-        if step == 0 and first < last:
-            raise ValueError(f"{self.name}: the step of {text!r} is 0")
-        return range(first, last + 1, step or 1)
+        if step <= 0 and first < last:
+            raise ValueError(f"{self.name}: the step of {text!r} is {step}, and must be above 0")
+        step = step if first < last else 1
+        if first.denominator == step.denominator == 1:
+            return range(int(first), math.floor(last) + 1, int(step))
+        if (count := (last - first) // step + 1) > MAX_LISTED:
+            raise _too_long(self.name)
+        return [_simplest(first + step * index) for index in range(count)]
+
+
+def _spells_numbers(text: str) -> bool:
+    words = [word for word in re.split("[:,]", text) if word.strip()]
+    are_numbers = all(_NUMBER.fullmatch(word) or _MAX.fullmatch(word) for word in words)
+    return are_numbers and any(char.isdigit() for char in text)
+
+
+def _words_or_bools(name: str, items: list[Any]) -> list[Any] | None:
+    """The items, if they are all words or all bools. A mistyped range is no word."""
+    words = [
+        item
+        for item in items
+        if isinstance(item, str) and not _spells_numbers(item) and not re.match(r"\W*\d.*:", item)
+    ]
+    if words and len(words) < len(items):
+        other = next(item for item in items if item not in words)
+        raise ValueError(
+            f"{name}: an axis holds numbers or text, and this has both {other!r} and {words[0]!r}"
+        )
+    return items if words or all(isinstance(item, bool) for item in items) else None
 
 
 def is_formula(text: str) -> bool:
     """Whether an input's text is a formula. One that is neither gets an axis's errors."""
-    if ":" in text or _SPELLS_NUMBERS.fullmatch(text):
+    if ":" in text or _spells_numbers(text) or _MAX.fullmatch(text):
         return False
     return _NAME_OR_OPERATOR.search(text) is not None
 
@@ -120,43 +180,48 @@ def _is_one_item(given: Any) -> bool:
     return not isinstance(given, Iterable) or getattr(given, "ndim", None) == 0
 
 
-def _ascending(values: Numbers) -> Numbers:
+def _ascending(values: Values) -> Values:
     """As a range wherever they are evenly spaced, so that equal axes look alike."""
     if isinstance(values, range):
         return values if values.step > 0 else values[::-1]
+    if isinstance(values, list):
+        return sorted(set(values))
     distinct = np.unique(values)
-    steps = np.unique(np.diff(distinct)).tolist()
-    if len(steps) > 1:
+    if distinct.dtype.kind != "i" or len(steps := np.unique(np.diff(distinct)).tolist()) > 1:
         return distinct
     return range(int(distinct[0]), int(distinct[-1]) + 1, steps[0] if steps else 1)
 
 
-def too_long(name: str) -> ValueError:
+def _too_long(name: str) -> ValueError:
     return ValueError(
-        f"{name}: this axis may hold at most {MAX_LISTED:,} values; only a single range,"
-        " not paired with wg_min, may be longer"
+        f"{name}: the axis is over the limit; it may hold at most {MAX_LISTED:,} values, unless it"
+        " is a single range of whole numbers"
     )
 
 
 def verbatim(name: str, given: Any, target: Target) -> Any:
-    """A search space's axis, whose values keep their order and may be of any one type.
+    """An axis for pruning, whose values keep their order and may be of any one type.
 
-    Text is read as numbers in an input's axis, or where it is the whole axis and spells numbers.
-    Numbers come back as a 64-bit NumPy array, and anything else as an Arrow array.
+    Text in a list stays text, unless this is an input's axis. Numbers come back as a NumPy array,
+    and anything else as an Arrow array.
     """
     items = [plain(given)] if _is_one_item(given) and not isinstance(given, range) else given
     items = items if isinstance(items, Sized) else list(islice(items, MAX_VERBATIM + 1))
-    if name in INPUTS:
-        is_spelled = isinstance(items, list | tuple) and any(isinstance(x, str) for x in items)
-    else:
-        is_spelled = isinstance(given, str) and _SPELLS_NUMBERS.fullmatch(given) is not None
-    if is_spelled:
-        items = Axis(name, items).in_order(target)
+    types = set(map(type, items)) if isinstance(items, list | tuple) else set()
+    if isinstance(given, str) or (name in INPUTS and str in types):
+        items, types = (
+            Axis(name, given if isinstance(given, str) else items).in_order(target),
+            set(),
+        )
     if len(items) > MAX_VERBATIM:
         raise ValueError(f"the axis {name!r} has over {MAX_VERBATIM:,} values")
-    if is_spelled:
-        return np.array(items, np.int64)
     try:
+        if isinstance(items, range):
+            return np.arange(items.start, items.stop, items.step, dtype=np.int64)
+        if types == {int}:
+            return np.array(items, np.int64)
+        if type(items) is np.ndarray and items.ndim == 1 and items.dtype.kind in "iu":
+            return items
         array = as_arrow(items)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(f"the axis {name!r} must hold values of one type: {error}") from None
@@ -164,23 +229,19 @@ def verbatim(name: str, given: Any, target: Target) -> Any:
     return array.to_numpy() if is_number and not array.null_count else array
 
 
-def take(values: range | NDArray[Any], indices: NDArray[np.int64]) -> NDArray[Any]:
-    if isinstance(values, range):
-        step = values.step if len(values) > 1 else 0  # a lone value may come with any step
-        return (values.start + step * indices).astype(np.int32)
-    return values[indices]
-
-
-def spell(values: Numbers) -> str:
-    """An ascending axis in the command line's syntax, the same however it was given."""
-    runs = [values] if isinstance(values, range) else _runs(values.tolist())
+def spell(values: Values) -> str:
+    """An ascending axis as text, the same however it was given."""
+    if not isinstance(values, range):
+        listed = values if isinstance(values, list) else values.tolist()
+        if type(listed[0]) is not int:
+            return json.dumps(listed)
     return ",".join(
         f"{run[0]}:{run[-1]}:{run.step}" if len(run) > 2 else ",".join(map(str, run))
-        for run in runs
+        for run in ([values] if isinstance(values, range) else _runs(listed))
     )
 
 
-def _runs(values: list[int]) -> list[range]:
+def _runs(values: Sequence[Any]) -> list[range]:
     runs: list[range] = []
     for value in values:
         if runs and (len(runs[-1]) == 1 or value == runs[-1][-1] + runs[-1].step):

@@ -1,4 +1,4 @@
-"""A formula's tree, worked out on whole columns.
+"""A formula's tree, worked out on arrays that broadcast against each other.
 
 Python does not evaluate the branch that it does not take. Here every branch is evaluated for every
 row, so a failure is kept as data beside the values, and counts only if its row takes that branch.
@@ -6,63 +6,111 @@ row, so a failure is kept as data beside the values, and counts only if its row 
 
 import ast
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.spaces.arithmetic import BINARY, COMPARISONS, FUNCTIONS, Bounded, Operator
+from occsweep.spaces.arithmetic import BINARY, FUNCTIONS, Bounded, Operator, compare
 
+# For each row: 0 if it is sound, the code of its first fault, or one of the two below.
 Faults = NDArray[np.int16] | None
+UNKNOWN = -1  # it reads a value that the user does not know, so a condition keeps it
+NULL = -2  # it reads an output that is null, so a condition drops it
 
 
 class Value(NamedTuple):
-    """Each array has an item for each row, or just one for all rows."""
+    data: NDArray[Any]  # whole numbers, bools or floats
+    bound: int  # on the magnitude of whole numbers
+    faults: Faults = None
+    labels: tuple[str, ...] | None = None  # for text, whose data are indices into these
 
-    data: NDArray[Any]  # integers, or objects for a column of text
-    bound: int  # on their magnitude
-    faults: Faults = None  # 0 where the row is sound, or the code of its first fault
+    @property
+    def number(self) -> Bounded:
+        return Bounded(self.data, self.bound)
+
+    @property
+    def truth(self) -> NDArray[np.bool_]:
+        return self.data if self.data.dtype == np.bool_ else self.data != 0
+
+    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Value":
+        faults = None if self.faults is None else change(self.faults)
+        return Value(change(self.data), self.bound, faults, self.labels)
 
 
-def _first(earlier: Faults, later: Faults) -> Faults:
+def first_fault(earlier: Faults, later: Faults) -> Faults:
     if earlier is None or later is None:
         return later if earlier is None else earlier
     return np.where(earlier != 0, earlier, later)
 
 
-def _number(value: int) -> Value:
-    return Value(np.array([value], np.int32 if abs(value) < 2**31 else np.int64), abs(value))
+def faults_at(rows: NDArray[np.bool_], code: int) -> NDArray[np.int16]:
+    return rows * np.int16(code)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def constant(value: int | float | str) -> Value:
+    if isinstance(value, str):
+        return Value(np.zeros(1, np.int32), 0, labels=(value,))
+    if isinstance(value, float):
+        return Value(np.array([value]), 0)
+    kind = bool if isinstance(value, bool) else np.int32 if abs(value) < 2**31 else np.int64
+    return Value(np.array([value], kind), abs(value))
+
+
+def _on_shared_labels(a: Value, b: Value, problem: str) -> tuple[Value, Value]:
+    """Two numbers as they are, or two texts whose equal indices mean equal text."""
+    if a.labels is not None and b.labels is not None:
+        indices = {label: index for index, label in enumerate(a.labels)}
+        moved = np.array([indices.setdefault(each, len(indices)) for each in b.labels], np.int32)
+        labels = tuple(indices)
+        return a._replace(labels=labels), b._replace(data=moved.take(b.data), labels=labels)
+    if a.labels is not None or b.labels is not None:
+        faults = (a if a.labels is None else b).faults
+        if faults is None or not faults.all():  # a column of only nulls has no type of its own
+            raise ValueError(problem)
+    return a, b
 
 
 def _chosen(test: Value, yes: Value, no: Value) -> Value:
-    taken, faults = test.data != 0, None
+    yes, no = _on_shared_labels(yes, no, "has text in one branch and a number in the other")
+    taken, faults = test.truth, None
     if yes.faults is not None or no.faults is not None:
         either = (np.int16(0) if each.faults is None else each.faults for each in (yes, no))
         faults = np.where(taken, *either)
     data = np.where(taken, yes.data, no.data)
-    return Value(data, max(yes.bound, no.bound), _first(test.faults, faults))
+    return Value(data, max(yes.bound, no.bound), first_fault(test.faults, faults), yes.labels)
+
+
+def _joined(a: Value, b: Value, is_and: bool) -> Value:
+    """`a and b`, or `a or b`."""
+    are_bools = a.data.dtype == np.bool_ and b.data.dtype == np.bool_
+    if are_bools and a.faults is None and b.faults is None:
+        return Value(a.data & b.data if is_and else a.data | b.data, 1)
+    if are_bools and a.faults is not None:  # as in SQL, `null or true` is true
+        decides = (a.faults < 0) & (b.data != is_and) & (b.faults is None or b.faults == 0)
+        a = Value(np.where(decides, b.data, a.data), 1, np.where(decides, np.int16(0), a.faults))
+    return _chosen(a, b, a) if is_and else _chosen(a, a, b)
 
 
 def _both(a: Value, b: Value) -> Value:
-    return _chosen(a, b, a)
+    return _joined(a, b, is_and=True)
 
 
 def _either(a: Value, b: Value) -> Value:
-    return _chosen(a, a, b)
+    return _joined(a, b, is_and=False)
 
 
 def _compared(op: ast.cmpop, a: Value, b: Value) -> Value:
-    faults = _first(a.faults, b.faults)
-    all_null = faults is not None and faults.all()  # such a column has no type of its own
-    if (a.data.dtype == object) != (b.data.dtype == object) and not all_null:
-        raise ValueError("compares text with a number")
-    holds = COMPARISONS[type(op)](a.data, b.data)
-    return Value(holds.astype(np.int32), 1, faults)
+    a, b = _on_shared_labels(a, b, "compares text with a number")
+    if a.labels is not None and not isinstance(op, ast.Eq | ast.NotEq):
+        raise ValueError("puts text in order; compare it with ==, != or `in`")
+    return Value(compare(op, a.number, b.number), 1, first_fault(a.faults, b.faults))
 
 
 def _negated(value: Value) -> Value:
-    return _compared(ast.Eq(), value, _number(0))
+    return Value(~value.truth, 1, value.faults)
 
 
 class Evaluation(NamedTuple):
@@ -70,64 +118,63 @@ class Evaluation(NamedTuple):
     fault_code: Callable[[str], int]  # for a problem in this formula
 
     def number(self, node: ast.expr) -> Value:
-        value = self._value(node)
-        if value.data.dtype == object:
+        value = self.value(node)
+        if value.labels is not None:
             raise ValueError(f"uses {ast.unparse(node)} as a number, but it holds text")
         return value
 
-    def _value(self, node: ast.expr) -> Value:
+    def value(self, node: ast.expr) -> Value:
         match node:
             case ast.Name():
                 return self.lookup(node.id)
-            case ast.Constant(value=int(number)):
-                return _number(number)
             case ast.Constant():
-                return Value(np.array([node.value], object), 0)
-            case ast.UnaryOp():
-                return self._unary(node.op, self.number(node.operand))
+                return constant(node.value)
             case ast.BinOp():
-                return self._folded(BINARY[type(node.op)], [node.left, node.right])
-            case ast.Call(func=ast.Name(id=name)):
-                return self._folded(FUNCTIONS[name], node.args)
+                operands = self.number(node.left), self.number(node.right)
+                return self._applied(BINARY[type(node.op)], *operands)
+            case ast.Compare():
+                return self._comparison(node)
             case ast.BoolOp():
                 join = _both if isinstance(node.op, ast.And) else _either
                 return reduce(join, map(self.number, node.values))
+            case ast.UnaryOp():
+                return self._unary(node.op, self.number(node.operand))
+            case ast.Call(func=ast.Name(id=name)):
+                values = map(self.number, node.args)
+                return reduce(lambda a, b: self._applied(FUNCTIONS[name], a, b), values)
             case ast.IfExp():
-                return _chosen(*map(self.number, (node.test, node.body, node.orelse)))
-            case ast.Compare():
-                return self._comparison(node)
+                branches = self.value(node.body), self.value(node.orelse)
+                return _chosen(self.number(node.test), *branches)
         raise AssertionError(f"the parser let {node} through")
 
     def _unary(self, op: ast.unaryop, value: Value) -> Value:
         if isinstance(op, ast.Not):
             return _negated(value)
-        if isinstance(op, ast.UAdd):
-            return value
-        start = _number(0 if isinstance(op, ast.USub) else -1)  # ~x is -1 - x
-        return self._applied(BINARY[ast.Sub], start, value)
-
-    def _folded(self, operation: Operator, operands: list[ast.expr]) -> Value:
-        return reduce(lambda a, b: self._applied(operation, a, b), map(self.number, operands))
+        if isinstance(op, ast.Invert):
+            return self._applied(BINARY[ast.BitXor], constant(-1), value)
+        return self._applied(BINARY[ast.Sub if isinstance(op, ast.USub) else ast.Add], _ZERO, value)
 
     def _applied(self, operation: Operator, a: Value, b: Value) -> Value:
-        faults = _first(a.faults, b.faults)
+        faults = first_fault(a.faults, b.faults)
 
         def report(problem: str, rows: NDArray[np.bool_]) -> None:
             nonlocal faults
             if rows.any():
-                code = np.int16(self.fault_code(problem))
-                faults = _first(faults, np.where(rows, code, np.int16(0)))
+                faults = first_fault(faults, faults_at(rows, self.fault_code(problem)))
 
-        data, bound = operation(Bounded(a.data, a.bound), Bounded(b.data, b.bound), report)
+        data, bound = operation(a.number, b.number, report)
         return Value(data, bound, faults)
 
     def _comparison(self, node: ast.Compare) -> Value:
-        left, right = self._value(node.left), node.comparators[0]
+        left, right = self.value(node.left), node.comparators[0]
         if isinstance(right, ast.Tuple | ast.List):
-            found = _number(0)._replace(faults=left.faults)
+            found = constant(False)._replace(faults=left.faults)
             for item in right.elts:
-                equal = _compared(ast.Eq(), left, self._value(item))
-                found = Value(found.data | equal.data, 1, _first(found.faults, equal.faults))
+                equal = _compared(ast.Eq(), left, self.value(item))
+                found = Value(found.data | equal.data, 1, first_fault(found.faults, equal.faults))
             return found if isinstance(node.ops[0], ast.In) else _negated(found)
-        sides = [left, *map(self._value, node.comparators)]
+        sides = [left, *map(self.value, node.comparators)]
         return reduce(_both, map(_compared, node.ops, sides, sides[1:]))
+
+
+_ZERO = constant(0)

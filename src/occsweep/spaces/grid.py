@@ -1,111 +1,150 @@
-"""The product of some axes, whose rows are known by number and built in chunks."""
+"""Points by their numbers, and the product of tables of them.
+
+A point's number is its place in `itertools.product` of the axes. That is a sum with a term for each
+axis, so the points of some axes alone have numbers too, and joining two tables is adding them.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from occsweep.facts import Target
 from occsweep.kernel.columns import Policy
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, results
-from occsweep.spaces import axes
 from occsweep.spaces.axes import Numbers
-from occsweep.spaces.product import MAX_POINTS, Lookup, column, product_chunks
+from occsweep.spaces.buffers import SMALL, as_numpy, empty, spread
+from occsweep.spaces.columns import Positions
+from occsweep.spaces.points import Points
+from occsweep.spaces.space import Space
 
 
-class Dimension(NamedTuple):
-    """Axes that move together. `lookup` gives a row of values for each, or just the one row."""
+class Table(NamedTuple):
+    """Points of some of the axes."""
 
-    names: tuple[str, ...]
-    length: int
-    lookup: Lookup
+    axes: tuple[str, ...]
+    numbers: range | NDArray[Any]
 
-    def at(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
-        return self.named(self.lookup(positions))
+    @property
+    def size(self) -> int:
+        return len(self.numbers)
 
-    def named(self, looked_up: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        return dict(zip(self.names, np.atleast_2d(looked_up), strict=True))
-
-
-class Grid:
-    """`values` holds the axes, slowest first: ranges, NumPy arrays or Arrow arrays.
-
-    With `skip_reversed`, ascending `wg_size` and `wg_min` axes form one dimension, of the pairs
-    in which `wg_min` is not the larger.
-    """
-
-    def __init__(self, values: Mapping[str, Any], skip_reversed: bool = False) -> None:
-        self.values, self.skip_reversed = dict(values), skip_reversed
-        dimensions = {name: _alone(name, axis) for name, axis in values.items()}
-        if skip_reversed and "wg_size" in values and "wg_min" in values:
-            dimensions["wg_size"] = _size_pairs(values["wg_size"], values["wg_min"])
-            del dimensions["wg_min"]
-        self.dimensions = list(dimensions.values())
-        self.shape = tuple(dimension.length for dimension in self.dimensions)
-        self.rows = prod(self.shape)
-
-    def with_axes(self, changed: Mapping[str, Any]) -> "Grid":
-        return Grid({**self.values, **changed}, self.skip_reversed)
-
-    def reordered(self, names: Sequence[str]) -> "Grid":
-        return Grid({name: self.values[name] for name in names}, self.skip_reversed)
-
-    def columns_of(self, index: int, start: int, rows: int) -> dict[str, NDArray[Any]]:
-        """Some rows of one dimension's axes. An Arrow axis gives positions in it."""
-        dimension, stride = self.dimensions[index], prod(self.shape[index + 1 :])
-        return dimension.named(column(dimension.lookup, dimension.length, stride, start, rows))
-
-    def chunks(self, starts: range) -> Iterator[dict[str, Any]]:
-        """The columns of the rows from each of `starts` to the next. They must not be changed."""
-        if self.rows > MAX_POINTS:
-            raise ValueError(f"{self.rows:,} points are over the limit of {MAX_POINTS:,}")
-        lookups = [dimension.lookup for dimension in self.dimensions]
-        return map(self._columns, product_chunks(lookups, self.shape, starts))
-
-    def _columns(self, looked_up: Sequence[NDArray[Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for dimension, values in zip(self.dimensions, looked_up, strict=True):
-            found |= dimension.named(values)
-        return {
-            name: axis.take(found[name]) if _is_arrow(axis) else found[name]
-            for name, axis in self.values.items()
-        }
-
-    def whole(self) -> dict[str, Any]:
-        return next(self.chunks(range(0, self.rows, self.rows)))
+    def at(self, rows: Any) -> "Table":
+        return Table(self.axes, self.numbers[rows])
 
 
-def _is_arrow(axis: Any) -> bool:
-    return isinstance(axis, pa.Array | pa.ChunkedArray)
+class Numbering:
+    def __init__(self, lengths: Mapping[str, int]) -> None:
+        self.lengths = dict(lengths)
+        self.strides: dict[str, int] = {}
+        total = 1
+        for name in reversed(self.lengths):
+            self.strides[name], total = total, total * max(lengths[name], 1)
+        # Past 63 bits, Python's own integers are slower but do the same.
+        self.dtype: Any = np.int32 if total < 2**31 else np.int64 if total < 2**63 else object
+
+    def table(self, name: str, positions: range) -> Table:
+        stride = self.strides[name]
+        return Table((name,), range(positions.start * stride, positions.stop * stride, stride))
+
+    def axes_of(self, tables: Sequence[Table]) -> tuple[str, ...]:
+        names = {name for table in tables for name in table.axes}
+        return tuple(name for name in self.lengths if name in names)
+
+    def array(self, table: Table) -> NDArray[Any]:
+        if not isinstance(numbers := table.numbers, range):
+            return numbers
+        found: NDArray[Any] = np.arange(len(numbers), dtype=self.dtype)
+        found *= numbers.step
+        found += numbers.start
+        return found
+
+    def positions(self, table: Table, name: str) -> Positions:
+        """Where each of the table's points lies on one of its axes."""
+        stride, length, numbers = self.strides[name], self.lengths[name], table.numbers
+        if isinstance(numbers, range):
+            return np.arange(
+                numbers.start // stride, numbers.stop // stride, numbers.step // stride
+            )
+        if len(numbers) <= SMALL or self.dtype is object:
+            return np.asarray(numbers // stride % length, np.intp)
+        # NumPy's quotient is vectorised, and its remainder is not.
+        quotients = np.floor_divide(numbers, stride, out=empty(numbers.shape, self.dtype))
+        if name != table.axes[0]:
+            wrapped = np.floor_divide(quotients, length, out=empty(numbers.shape, self.dtype))
+            wrapped *= length
+            quotients -= wrapped
+        found = empty(numbers.shape, np.intp)
+        found[:] = quotients
+        return found
 
 
-def _alone(name: str, axis: Any) -> Dimension:
-    # An Arrow axis is expanded as positions, which `_columns` then looks up.
-    lookup: Lookup = np.asarray if _is_arrow(axis) else partial(axes.take, axis)
-    return Dimension((name,), len(axis), lookup)
+class Block:
+    """The product of some tables, which is small enough to work on at once."""
+
+    def __init__(
+        self, numbering: Numbering, tables: Sequence[Table], fixed: Mapping[str, int] | None = None
+    ) -> None:
+        """`fixed` has a position for each axis that no table has."""
+        self._numbering, self._tables, self._fixed = numbering, tables, fixed or {}
+        self._table_of = {name: table for table in tables for name in table.axes}
+        # A table of one point takes no dimension, since NumPy has only so many.
+        self._dimensions = [table for table in tables if table.size != 1]
+        self.shape = tuple(table.size for table in self._dimensions) or (1,)
+        self._positions: dict[str, Positions] = {}
+
+    def points(self, space: Space) -> Points:
+        return Points(space, self.shape, self.positions)
+
+    def positions(self, name: str) -> Positions:
+        if name not in self._positions:
+            if (table := self._table_of.get(name)) is None:
+                self._positions[name] = np.array([self._fixed[name]])
+            else:
+                self._positions[name] = self.along(table, self._numbering.positions(table, name))
+        return self._positions[name]
+
+    def along(self, table: Table, values: NDArray[Any]) -> NDArray[Any]:
+        """A value for each of one table's points, shaped to broadcast over the block."""
+        return values.reshape([-1 if each is table else 1 for each in self._dimensions] or 1)
+
+    def numbers(self) -> NDArray[Any]:
+        """Those of its points, flat."""
+        dtype = self._numbering.dtype
+        arrays = [self._numbering.array(table) for table in self._tables] or [np.zeros(1, dtype)]
+        found = arrays.pop()
+        for numbers in reversed(arrays):  # so that the inner loop grows
+            room = empty((len(numbers), len(found)), dtype)
+            found = np.add(numbers[:, None], found, out=room).reshape(-1)
+        return found
 
 
-def _size_pairs(sizes: Numbers, mins: Numbers) -> Dimension:
-    for name, axis in ("wg_size", sizes), ("wg_min", mins):
-        if len(axis) > axes.MAX_LISTED:
-            raise axes.too_long(name)
-    first_pair = np.concatenate([[0], np.cumsum(np.searchsorted(mins, sizes, side="right"))])
-    if not first_pair[-1]:
-        raise ValueError("every wg_min is above every wg_size, so there are no rows")
-    lookup = partial(_take_pairs, sizes, mins, first_pair)
-    return Dimension(("wg_size", "wg_min"), int(first_pair[-1]), lookup)
+def cuts(sizes: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
+    """A product in blocks of at most `most` points, in order: a slice of each of its dimensions."""
+    if not all(sizes):
+        return
+    whole = next(index for index in range(len(sizes) + 1) if prod(sizes[index:]) <= most)
+    fast = (slice(None),) * (len(sizes) - whole)
+    if not whole:
+        yield fast
+        return
+    slow, length = sizes[: whole - 1], sizes[whole - 1]
+    step = -(-length // -(-length // (most // prod(sizes[whole:]))))  # of even size
+    for number in range(prod(slow)):  # itertools.product would first list each range
+        at = [number // prod(slow[index + 1 :]) % size for index, size in enumerate(slow)]
+        for start in range(0, length, step):
+            yield *(slice(i, i + 1) for i in at), slice(start, start + step), *fast
 
 
-def _take_pairs(
-    sizes: Numbers, mins: Numbers, first_pair: NDArray[np.int64], indices: NDArray[np.int64]
-) -> NDArray[np.int32]:
-    size = np.searchsorted(first_pair, indices, side="right") - 1
-    return np.stack([axes.take(sizes, size), axes.take(mins, indices - first_pair[size])])
+def blocks(
+    numbering: Numbering, tables: Sequence[Table], most: int, fixed: Mapping[str, int] | None = None
+) -> Iterator[Block]:
+    for slices in cuts([table.size for table in tables], most):
+        sliced = [table.at(rows) for table, rows in zip(tables, slices, strict=True)]
+        yield Block(numbering, sliced, fixed)
 
 
 def figures_on(
@@ -115,7 +154,8 @@ def figures_on(
     policy: Policy = "llvm",
 ) -> dict[str, NDArray[Any]]:
     """Output columns as arrays with one dimension for each of some inputs' axes."""
-    grid = Grid({name: np.asarray(axis, np.int32) for name, axis in values.items()})
-    inputs = {name: Input(cells, checked=True) for name, cells in grid.whole().items()}
-    table = results(Kernels.on(target, inputs), columns, policy)
-    return {name: table[name].to_numpy().reshape(grid.shape) for name in columns}
+    shape = tuple(map(len, values.values()))
+    axes = np.ix_(*(np.asarray(axis, np.int32) for axis in values.values()))
+    inputs = {k: Input(spread(x, shape), checked=True) for k, x in zip(values, axes, strict=True)}
+    table = results(Kernels.on(target, inputs), list(dict.fromkeys(columns)), policy)
+    return {name: as_numpy(table[name].chunk(0)).reshape(shape) for name in columns}

@@ -1,121 +1,123 @@
-"""A space in the user's own terms: axes of any name, inputs as axes or formulas, and `where`."""
+"""A space in the user's own terms: axes of any name, formulas, conditions, and the hardware."""
 
-import keyword
-import re
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from occsweep.errors import BadType, BadValue
-from occsweep.kernel.columns import INPUTS, OUTPUTS
-from occsweep.rows.inputs import Input
-from occsweep.rows.route import Kernels
-from occsweep.rows.targets import RowTargets
+from occsweep.errors import BadType
+from occsweep.facts import MAX_WG_SIZE, Target
+from occsweep.kernel.columns import INPUTS, Policy
+from occsweep.kernel.values import reversed_range
 from occsweep.spaces.axes import Axis, is_formula
-from occsweep.spaces.sheet import WHERE, Rows, Sheet, sheet_of
+from occsweep.spaces.columns import Column
+from occsweep.spaces.evaluation import Value
+from occsweep.spaces.sheet import FACTS, Define, Reads, Sheet, Where, check_names, together
+from occsweep.spaces.syntax import parse
+from occsweep.spaces.variants import VARIANT, Variants
 
-MAX_AXES = 64
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+if TYPE_CHECKING:
+    from occsweep.spaces.points import Points
 
-# An int holds for every row.
-Columns = dict[str, int | NDArray[Any]]
+# The inputs' axes, slowest first. Orders with LDS or SGPRs fastest encode quickest and smallest.
+ORDER = (
+    "wg_size",
+    "wg_min",
+    "waves_per_eu_min",
+    "waves_per_eu_max",
+    "agprs",
+    "vgprs",
+    "sgprs",
+    "lds",
+)
 
 
-class Space(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A space on one target, or on its variants."""
+
+    columns: Mapping[str, Column]  # the axes, slowest first; or the columns of listed candidates
+    sheet: Sheet
+    variants: Variants
+    policy: Policy = "llvm"
+    min_occupancy: int = 0
+    # Pruning gives a candidate the benefit of every doubt, and names it by its row in an error.
+    is_pruning: bool = False
+    is_listed: bool = False
+    functions: Mapping[str, Callable[["Points"], Value]] = field(default_factory=dict)
+
+    def axes_of(self, reads: Reads) -> frozenset[str]:
+        """The axes on which a value depends. A function may read any."""
+        if reads.outputs:
+            reads = together([reads, self.sheet.read_by_inputs])
+        if reads.functions:
+            return frozenset(self.columns)
+        facts = (self.variants.fact(name) for name in reads.facts)
+        varies = reads.outputs or any(each is not None and len(each) > 1 for each in facts)
+        return reads.columns | {self.variants.axis} if varies and self.is_varied else reads.columns
+
+    @property
+    def is_varied(self) -> bool:
+        return self.variants.total > 1
+
+
+class Outline(NamedTuple):
+    """A space before it meets a target, on which an axis's `max` depends."""
+
     axes: Mapping[str, Axis]  # the named ones, then the inputs that are not formulas
     sheet: Sheet
 
-    @property
-    def inputs(self) -> list[str]:
-        return [key for key in INPUTS if key in self.axes or key in self.sheet.formulas]
+    def on(self, variants: Variants, policy: Policy = "llvm", min_occupancy: int = 0) -> Space:
+        names = [*(name for name in self.axes if name not in INPUTS), *ORDER]
+        values = {k: self.axes[k].on(_widest(variants, k)) for k in names if k in self.axes}
+        _check_sizes(values, self.sheet.inputs)
+        if variants.variation or not values:
+            values = {VARIANT: range(variants.total), **values}
+        columns = {name: Column(name, each) for name, each in values.items()}
+        return Space(columns, self.sheet, variants, policy, min_occupancy)
 
 
-def space_of(
+def _widest(variants: Variants, name: str) -> Target:
+    """The variant that decides an input's `max`. Raises if any variant is impossible."""
+    if name not in INPUTS:
+        return variants.each[0]
+    return max(variants.each, key=lambda each: INPUTS[name].limit(each.hardware))
+
+
+def _check_sizes(values: Mapping[str, Any], inputs: Collection[str]) -> None:
+    if "wg_min" not in values:
+        return
+    if "wg_size" not in inputs and values["wg_min"][-1] > MAX_WG_SIZE:
+        raise reversed_range(values["wg_min"][-1], None)
+    if "wg_size" in values and values["wg_min"][0] > values["wg_size"][-1]:
+        raise ValueError("every wg_min is above every wg_size, so there are no rows")
+
+
+def parse_space(
     inputs: Mapping[str, Any],
     axes: Mapping[str, Any] | None,
-    where: str | None,
+    define: Define = None,
+    where: Where = None,
     varied: Collection[str] = (),
-) -> Space:
+) -> Outline:
     """`varied` names the facts that have columns of their own."""
     if axes is not None and not isinstance(axes, Mapping):
         raise BadType(f"`axes=` must be a dict like {{'BM': [64, 128]}}, not {axes!r}")
     named = dict(axes or {})
-    _check_names(named, [*inputs, *varied])
-    texts = {}
+    check_names(named, [*inputs, *varied], "an axis")
+    formulas = {}
     for key, given in inputs.items():
         item = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         if isinstance(item, str) and is_formula(item):
-            texts[key] = item
-    every = named | {key: given for key, given in inputs.items() if key not in texts}
-    return Space(
-        {name: Axis(name, given) for name, given in every.items()}, sheet_of(texts, where, every)
-    )
+            formulas[key] = parse(key, item)
+    every = named | {key: given for key, given in inputs.items() if key not in formulas}
+    parsed = {name: Axis(name, given) for name, given in every.items()}
+    return Outline(parsed, Sheet(every, formulas, define, where))
 
 
-def _check_names(names: Collection[str], others: list[str]) -> None:
-    if len(names) > MAX_AXES:
-        raise ValueError(f"there are {len(names)} named axes, over the limit of {MAX_AXES}")
-    # DuckDB and Spark do not tell columns apart by letter case.
-    taken = {name.lower() for name in (*others, *OUTPUTS, "target", "agprs_kind", WHERE)}
+def check_no_axis_is_a_fact(names: Collection[str], advice: str) -> None:
     for name in names:
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or keyword.iskeyword(name):
-            raise ValueError(f"{name!r} cannot name an axis; use letters, digits and _, as in BM")
-        if name.lower() in taken:
-            raise ValueError(f"{name!r} cannot name an axis, since another column has that name")
-        if name.lower() in INPUTS and name not in INPUTS:
-            raise ValueError(f"the axis {name!r} would not be the input; write {name.lower()}")
-        taken.add(name.lower())
-
-
-class Points(NamedTuple):
-    """Some rows of a space."""
-
-    columns: Columns
-    targets: RowTargets
-    length: int
-
-    @property
-    def kernels(self) -> Kernels:
-        inputs = {k: Input(v, checked=True) for k, v in self.columns.items() if k in INPUTS}
-        targets = self.targets
-        if targets.codes is None and all(isinstance(each.values, int) for each in inputs.values()):
-            targets = targets._replace(codes=np.zeros(self.length, np.int32))  # to give the length
-        return Kernels(targets, inputs)
-
-    def where(self, kept: NDArray[np.bool_]) -> "Points":
-        if kept.all():
-            return self
-        rows = np.flatnonzero(kept)
-        columns = {k: v if isinstance(v, int) else v.take(rows) for k, v in self.columns.items()}
-        return Points(columns, self.targets.take(rows), len(rows))
-
-
-def completed(points: Points, sheet: Sheet) -> Points:
-    """The rows that `where` keeps, with a column for each input that a formula gives.
-
-    A row whose `wg_min` is above its `wg_size` is dropped too.
-    """
-    try:
-        if WHERE in sheet.formulas:
-            points = points.where(_formulas(points, sheet).passing())
-        values = _formulas(points, sheet)
-        computed = {key: values.input(key) for key in sheet.formulas if key != WHERE}
-    except BadValue as error:  # whose row number is only that within these rows
-        raise BadValue(error.column, None, error.problem) from None
-    return _without_reversed(points._replace(columns=points.columns | computed))
-
-
-def _without_reversed(points: Points) -> Points:
-    if "wg_min" not in points.columns or "wg_size" not in points.columns:
-        return points
-    in_order = np.less_equal(points.columns["wg_min"], points.columns["wg_size"])
-    return points.where(np.broadcast_to(in_order, points.length))
-
-
-def _formulas(points: Points, sheet: Sheet) -> Rows:
-    def fetch(name: str) -> tuple[NDArray[Any], None]:
-        return np.atleast_1d(points.columns[name]), None
-
-    return Rows(sheet, fetch, points.targets, points.length)
+        if name in FACTS:
+            raise ValueError(
+                f"{name} is a fact of the hardware, which an axis of that name would not change;"
+                f" {advice}, or give the axis another name"
+            )

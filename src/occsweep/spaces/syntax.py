@@ -1,20 +1,24 @@
 """From a formula's text to a checked tree."""
 
 import ast
+import math
 import re
-import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from occsweep.spaces.arithmetic import BINARY, FUNCTIONS, LIMIT
-from occsweep.text import parse_size
+from occsweep.spaces.axes import parse_number
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 100
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
-# Quoted text is matched too, so that a size inside it stays as it is.
-_SIZE = re.compile(r"""("[^"]*"|'[^']*')|\b[0-9]+[km](?:i?b)?\b""", re.IGNORECASE)
+# Quoted text is matched too, so that what is inside it stays as it is.
+_QUOTED = r"""("[^"]*"|'[^']*')"""
+_SIZE = re.compile(rf"{_QUOTED}|(?<![\w.])[0-9]*\.?[0-9]+[km](?:i?b)?\b", re.IGNORECASE)
+# Python's parser warns of `1if x else 2`, and a warning cannot be caught safely on threads.
+_GLUED = re.compile(rf"{_QUOTED}|(?<!\w)(\d[\w.]*?)(?=(?:if|else|and|or|not|i[ns]|for)\b)")
 
 
 class Formula(NamedTuple):
@@ -30,12 +34,33 @@ class Formula(NamedTuple):
         """The same for formulas that differ only in spacing, brackets and how sizes are spelt."""
         return ast.unparse(self.tree)
 
+    def conjuncts(self) -> list["Formula"]:
+        """The sides of its `and`, and the links of a chain like `a < b < c`, under its own text."""
+        trees = list(_conjuncts(self.tree))
+        return [self] if len(trees) == 1 else [of_tree(tree, self.text) for tree in trees]
 
+
+def of_tree(tree: ast.expr, text: str) -> Formula:
+    return Formula(text, tree, tuple(dict.fromkeys(_names(tree, depth=1))))
+
+
+def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        for side in node.values:
+            yield from _conjuncts(side)
+    elif isinstance(node, ast.Compare) and len(node.ops) > 1:
+        sides = [node.left, *node.comparators]
+        for left, op, right in zip(sides, node.ops, node.comparators, strict=False):
+            yield ast.Compare(left, [op], [right])
+    else:
+        yield node
+
+
+@lru_cache(maxsize=1024)  # a tuner asks about the same formulas many times
 def parse(column: str, text: str) -> Formula:
     """The formula that gives `column`."""
     try:
-        tree = _tree(text)
-        return Formula(text, tree, tuple(dict.fromkeys(_names(tree, depth=1))))
+        return of_tree(_tree(text), text)
     except ValueError as error:
         problem = str(error)
     except (RecursionError, MemoryError):  # how Python's parser reports its own limits
@@ -50,15 +75,14 @@ def _shown(text: str) -> str:
 def _tree(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"is over the limit of {MAX_LENGTH:,} characters")
-    if "#" in text:
-        raise ValueError("cannot hold a comment")
+    if "#" in text or "\\" in text:
+        raise ValueError("cannot hold a comment or a backslash")
     one_line = text.replace("\r", " ").replace("\n", " ").strip()
     if not one_line:
         raise ValueError("is empty")
-    source = _SIZE.sub(lambda match: match[1] or str(parse_size(match[0], "a size")), one_line)
+    source = _SIZE.sub(lambda match: match[1] or str(parse_number(match[0])), one_line)
     try:
-        with warnings.catch_warnings(action="error"):
-            return ast.parse(source, mode="eval").body
+        return ast.parse(_GLUED.sub(lambda match: f"{match[0]} ", source), mode="eval").body
     except SyntaxError as error:
         problem = _TOO_DEEP if "nested" in error.msg else f"is not valid: {error.msg}"
         raise ValueError(problem) from None
@@ -74,18 +98,18 @@ def _names(node: ast.expr, depth: int) -> Iterator[str]:
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:
-    """The parts of a node that are numbers themselves. Refuses whatever a formula cannot hold."""
+    """The parts of a node that are values themselves. Refuses whatever a formula cannot hold."""
     match node:
         case ast.Name():
             return []
-        case ast.Constant(value=int(value)):
-            if value > LIMIT:
+        case ast.Constant(value=str()):
+            return []
+        case ast.Constant(value=int(value) | float(value)):
+            if value > LIMIT if isinstance(value, int) else math.isinf(value):
                 raise ValueError(f"overflows: {value} does not fit in 64 bits")
             return []
         case ast.UnaryOp():
             return [node.operand]
-        case ast.BinOp(op=ast.Div()):
-            raise ValueError("uses /, but only whole numbers are allowed; write // or cdiv()")
         case ast.BinOp() if type(node.op) in BINARY:
             return [node.left, node.right]
         case ast.BoolOp():
@@ -102,22 +126,13 @@ def _operands(node: ast.expr) -> list[ast.expr]:
         case ast.Call():
             known = ", ".join(FUNCTIONS)
             raise ValueError(f"cannot call {ast.unparse(node)!r}; the functions are {known}")
-    raise ValueError(f"cannot hold {ast.unparse(node)!r}; it takes only whole numbers and names")
+    raise ValueError(f"cannot hold {ast.unparse(node)!r}; it takes numbers, text and names")
 
 
 def _compared(node: ast.Compare) -> list[ast.expr]:
-    """Text may be tested for equality, and `in` takes a list in brackets."""
     match node.ops, node.comparators:
         case [ast.In() | ast.NotIn()], [ast.Tuple(elts=items) | ast.List(elts=items)]:
-            sides = [node.left, *items]
-        case [ast.Eq() | ast.NotEq()], [right]:
-            sides = [node.left, right]
-        case _:
-            if any(isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot) for op in node.ops):
-                raise ValueError(f"cannot hold {ast.unparse(node)!r}; write == or `x in (1, 2)`")
-            return [node.left, *node.comparators]
-    return [side for side in sides if not _is_text(side)]
-
-
-def _is_text(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+            return [node.left, *items]
+    if any(isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot) for op in node.ops):
+        raise ValueError(f"cannot hold {ast.unparse(node)!r}; write == or `x in (1, 2)`")
+    return [node.left, *node.comparators]

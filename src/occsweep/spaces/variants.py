@@ -1,23 +1,27 @@
-"""Hardware facts and LLVM releases as axes."""
+"""The hardware under a space: one target, or variants of it that an axis chooses among."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from occsweep.errors import BadType
 from occsweep.facts import Target
 from occsweep.facts.what_ifs import CHANGEABLE, varied
+from occsweep.kernel.columns import Policy
+from occsweep.rows.inputs import Input
+from occsweep.rows.route import Kernels, results
 from occsweep.rows.targets import RowTargets
 from occsweep.spaces.axes import Axis
-from occsweep.spaces.space import Columns, Points
 
 MAX_VARIANTS = 1 << 16
 VARIABLE = (*CHANGEABLE, "llvm")
-# The axis of a grid that numbers the variants. No axis of the user's can have this name.
+# The axis that numbers the variants. No axis of the user's can have this name.
 VARIANT = "#variant"
 _AT_ONCE = 32  # each variant has a table of up to a few MB in the kernel
 
@@ -56,7 +60,7 @@ def every_change(variation: Variation) -> Iterator[dict[str, Any]]:
 def variant(target: Target, changes: Mapping[str, Any]) -> Target:
     try:
         return varied(target, changes)
-    except ValueError as error:
+    except (BadType, ValueError) as error:
         stated = ", ".join(f"{fact}={value}" for fact, value in changes.items())
         raise ValueError(f"{target} with {stated} is impossible: {error}") from None
 
@@ -73,42 +77,64 @@ def fact_fields(variation: Variation, other_columns: Container[str] = ()) -> lis
     ]
 
 
-class Variants(NamedTuple):
-    """A target's variants, numbered as `every_change` gives them. With no facts there is one."""
+class Variants:
+    """A target's variants, numbered as `every_change` gives them. With no facts there is one.
 
-    target: Target
-    variation: Variation
+    The column `axis` holds each point's number, or with one varied fact perhaps that fact itself.
+    """
 
-    @property
-    def total(self) -> int:
-        return prod(map(len, self.variation.values()))
+    def __init__(self, target: Target, variation: Variation, axis: str = VARIANT) -> None:
+        self.target, self.variation, self.axis = target, variation, axis
+        self.total = prod(map(len, variation.values()))
+        self._facts: dict[str, NDArray[np.int32] | None] = {}
 
-    def each(self) -> Iterator[Target]:
-        return (variant(self.target, changes) for changes in every_change(self.variation))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variants, (self.target, self.variation, self.axis)
 
-    def positions(self, numbers: Any) -> dict[str, Any]:
-        """For each fact, where in its axis the variants with these numbers lie."""
-        if not self.variation:
-            return {}
-        found = np.unravel_index(numbers, tuple(map(len, self.variation.values())))
-        return dict(zip(self.variation, found, strict=True))
+    @cached_property
+    def each(self) -> tuple[Target, ...]:
+        return tuple(variant(self.target, changes) for changes in every_change(self.variation))
 
-    def changes(self, number: int) -> dict[str, Any]:
-        return {fact: self.variation[fact][at] for fact, at in self.positions(number).items()}
+    @cached_property
+    def positions(self) -> dict[str, NDArray[np.intp]]:
+        """For each varied fact, where in its axis each variant lies."""
+        shape = tuple(map(len, self.variation.values()))
+        return dict(zip(self.variation, np.indices(shape).reshape(-1, self.total), strict=True))
 
-    def runs(self, columns: Columns, length: int) -> Iterator[Points]:
-        """Rows whose `VARIANT` column ascends, in runs of few enough variants to hold at once."""
-        numbers = columns.get(VARIANT, 0)
-        if isinstance(numbers, int) or not length:
-            only = variant(self.target, self.changes(numbers if isinstance(numbers, int) else 0))
-            yield Points(columns, RowTargets((only,)), length)
-            return
-        start = 0
-        while start < length:
-            first = int(numbers[start])
-            stop = int(np.searchsorted(numbers, first + _AT_ONCE))
-            present = range(first, int(numbers[stop - 1]) + 1)
-            targets = tuple(variant(self.target, self.changes(number)) for number in present)
-            run = {k: v if isinstance(v, int) else v[start:stop] for k, v in columns.items()}
-            yield Points(run, RowTargets(targets, numbers[start:stop] - first), stop - start)
-            start = stop
+    def fact(self, name: str) -> NDArray[np.int32] | None:
+        """Its value in each variant, or just one if they agree. None if some have none."""
+        if name not in self._facts:
+            values = [getattr(each, name) for each in self.each]
+            values = values if len(set(values)) > 1 else values[:1]
+            self._facts[name] = None if None in values else np.array(values, np.int32)
+        return self._facts[name]
+
+    def results(
+        self,
+        numbers: int | NDArray[np.int32],
+        inputs: Mapping[str, Input],
+        rows: int,
+        names: Sequence[str],
+        policy: Policy,
+    ) -> pa.Table:
+        """The outputs of `rows` kernels, each on the variant of its number."""
+        if isinstance(numbers, int):
+            has_length = any(not isinstance(each.values, int) for each in inputs.values())
+            codes = None if has_length else np.zeros(rows, np.int32)
+            return results(Kernels(RowTargets((self.each[numbers],), codes), inputs), names, policy)
+        if not rows:
+            return self.results(0, inputs, 0, names, policy)
+        first, last = int(numbers.min()), int(numbers.max())
+        if last - first < _AT_ONCE:
+            targets = RowTargets(self.each[first : last + 1], numbers - np.int32(first))
+            return results(Kernels(targets, inputs), names, policy)
+        order = None if (numbers[1:] >= numbers[:-1]).all() else numbers.argsort(kind="stable")
+        ascending = numbers if order is None else numbers[order]
+        cuts = np.unique([*np.searchsorted(ascending, range(first, last + 1, _AT_ONCE)), rows])
+        tables = []
+        for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
+            run: Any = slice(start, stop) if order is None else order[start:stop]
+            taken = {key: each.take(run) for key, each in inputs.items()}
+            tables.append(self.results(numbers[run], taken, stop - start, names, policy))
+        table = pa.concat_tables(tables).combine_chunks()
+        return table if order is None else table.take(order.argsort())

@@ -2,33 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from occsweep.rows.files import INCOMPLETE, SUCCESS
-from occsweep.sweeps import format1
+from occsweep.sweeps import earlier
 from occsweep.sweeps.plan import Part, Plan
 from occsweep.sweeps.stamps import Stored
 from occsweep.sweeps.survey import LOCK, Contents, Place
+
+Parts = list[tuple[Place, Stored]]
+
+
+class State(Enum):
+    """What a folder holds, for the sweep that wants it."""
+
+    UNFINISHED = auto()  # nothing, or a sweep that was stopped
+    DAMAGED = auto()  # it was finished, but some parts are lost or spoilt
+    WHOLE = auto()  # this sweep
+    EARLIER = auto()  # this sweep, whole, as an earlier release wrote it
+    TO_REPLACE = auto()  # a finished sweep, and `overwrite` was given
 
 
 @dataclass
 class Claim:
     contents: Contents
+    state: State
     published: dict[Place, Stored] = field(default_factory=dict)  # these stay where they are
     staged: dict[Place, Stored] = field(default_factory=dict)
     missing: list[Part] = field(default_factory=list)
-    # Whether readers now see a whole sweep, which they must go on seeing until ours is whole.
-    shows_a_sweep: bool = False
     # Whether the parts' names hold the sweep's identity. A reader that listed the files of the
     # sweep before then fails, where under the same names it would get some rows of each.
     is_tagged: bool = False
-    is_format_1: bool = False
+
+    @property
+    def shows_a_sweep(self) -> bool:
+        """Whether readers see a whole sweep, which they must go on seeing until ours is whole."""
+        return self.state in (State.WHOLE, State.EARLIER, State.TO_REPLACE)
 
     @property
     def is_done(self) -> bool:
         found = self.contents
         leftovers = found.guards or found.stages or found.debris
         is_tidy = found.markers - {LOCK} == {SUCCESS} and not leftovers
-        return is_tidy and not self.missing and len(self.published) == len(found.parts) > 0
+        return is_tidy and self.state in (State.WHOLE, State.EARLIER)
 
 
 def claim(
@@ -39,47 +55,61 @@ def claim(
     staged = [(each.place, files[each.file.path]) for each in found.staged]
     is_finished = SUCCESS in found.markers
     _check_it_is_a_sweep(found, [part for _, part in parts], name)
+    own = earlier.identities(plan) if parts or staged else {}
     # Beside a finished sweep, staged parts are only an attempt to replace it that was given up.
-    sweeps = {p.stamp["sweep"] for _, p in (parts if is_finished else parts + staged) if p.stamp}
-    own = {plan.identity, format1.identity_of(plan)} if sweeps else set()
-    if sweeps - own and not overwrite:
+    if _sweeps_in(parts if is_finished else parts + staged) - own.keys() and not overwrite:
         raise FileExistsError(
             f"{name} holds a different sweep; choose another folder,"
             " or replace it with `overwrite=True`"
         )
-    targets = {target.name for _, group in plan.groups for target in group}
-    for place, part in parts:
-        if part.stamp and part.stamp["sweep"] in own:
-            is_copy = place.target not in targets or place.number >= part.stamp["parts"]
-            if is_copy:
-                raise _foreign(name, _within(part))
+    _check_none_is_a_copy(parts, own, name)
 
-    if is_finished and not overwrite and format1.is_whole(plan, [(p.target, s) for p, s in parts]):
-        return Claim(found, dict(parts), shows_a_sweep=True, is_format_1=True)
     planned = list(plan.parts())
     contents = {Place(t, part.number): part.content for part in planned for t in part.targets}
+    current = _as_planned(parts, contents)
+    if not is_finished or not parts or found.guards:
+        state = State.UNFINISHED
+    elif overwrite:
+        state = State.TO_REPLACE
+    elif len(current) == len(contents) == len(parts):
+        state = State.WHOLE
+    elif earlier.is_whole([(place.target, part) for place, part in parts], own):
+        return Claim(found, State.EARLIER, dict(parts))
+    else:
+        state = State.DAMAGED
 
-    def current(candidates: list[tuple[Place, Stored]]) -> dict[Place, Stored]:
-        return {
-            place: part
-            for place, part in candidates
-            if part.stamp and place in contents and part.stamp.get("content") == contents[place]
-        }
-
-    made = Claim(found, current(parts))
-    made.shows_a_sweep = is_finished and bool(parts) and not found.guards
-    made.shows_a_sweep &= overwrite or len(made.published) == len(contents) == len(parts)
-    shown = {part.stamp["sweep"] for _, part in parts if part.stamp}
-    replaces_another = bool(shown - own or (shown and is_finished and not made.published))
+    made = Claim(found, state, {} if overwrite and is_finished else current)
+    shown = _sweeps_in(parts)
+    replaces_another = bool(shown - own.keys() or (shown and is_finished and not current))
     made.is_tagged = replaces_another or any(each.is_tagged for each in found.parts)
-    if overwrite and is_finished:
-        made.published = {}
-    made.staged = {k: part for k, part in current(staged).items() if k not in made.published}
+    made.staged = {
+        k: x for k, x in _as_planned(staged, contents).items() if k not in made.published
+    }
     have = made.published.keys() | made.staged.keys()
     for each in planned:
         if lacking := [target for target in each.targets if (target, each.number) not in have]:
             made.missing.append(each._replace(targets=lacking))
     return made
+
+
+def _sweeps_in(parts: Parts) -> set[str]:
+    return {part.stamp["sweep"] for _, part in parts if part.stamp}
+
+
+def _as_planned(parts: Parts, contents: Mapping[Place, str]) -> dict[Place, Stored]:
+    return {
+        place: part
+        for place, part in parts
+        if part.stamp and place in contents and part.stamp.get("content") == contents[place]
+    }
+
+
+def _check_none_is_a_copy(parts: Parts, targets: Mapping[str, set[str]], name: str) -> None:
+    for place, part in parts:
+        if part.stamp and (own := targets.get(part.stamp["sweep"])):
+            is_copy = place.target not in own or place.number >= part.stamp["parts"]
+            if is_copy:
+                raise _foreign(name, _within(part))
 
 
 def _check_it_is_a_sweep(found: Contents, parts: list[Stored], name: str) -> None:
@@ -98,5 +128,6 @@ def _within(part: Stored) -> str:
 
 def _foreign(name: str, path: str) -> FileExistsError:
     return FileExistsError(
-        f"{name} holds {path!r}, which no sweep wrote there; choose an empty or new folder"
+        f"{name} holds {path!r}, which no sweep wrote there as a part of it; move that away, or"
+        " choose an empty or new folder"
     )

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "target": _NAMES,
     **dict.fromkeys(INPUTS, _AXIS),
     "axes": ((dict,), 'a table of axes, like [axes] and then BM = "32:256:32"'),
-    "where": ((str,), 'a formula, like "BM >= BN"'),
+    "define": ((dict,), 'a table of formulas, like [define] and then area = "BM * BN"'),
+    "where": _NAMES,
     "vary": ((dict,), "a table of axes, like [vary] and then vgpr_file = [512, 768]"),
     "columns": _NAMES,
     "llvm": _INTEGER,
@@ -64,9 +66,17 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
         if type(value) not in types or (is_names and not all(isinstance(v, str) for v in value)):
             raise ValueError(f"{path}: {key} must be {wanted}, not {value!r}")
     # In TOML, every key after [axes] belongs to it, which is easy to miss.
-    for table in ("axes", "vary"):
+    for table in ("axes", "define", "vary"):
         for key, value in definition.get(table, {}).items():
-            is_misplaced = key in _KEYS and key not in (*INPUTS, "llvm")
-            if is_misplaced or (table == "axes" and isinstance(value, str) and is_formula(value)):
-                raise ValueError(f"{path}: {key} is no axis; inputs and options go above [{table}]")
+            if _is_misplaced(table, key, value):
+                raise ValueError(
+                    f"{path}: {key} does not belong in [{table}]; inputs and options go above"
+                    f" [{table}], and your own formulas in [define]"
+                )
     return definition
+
+
+def _is_misplaced(table: str, key: str, value: Any) -> bool:
+    if table == "axes" and isinstance(value, str) and is_formula(value):
+        return key in _KEYS or re.search(r"[(*+%<>&|^~/]| - | if ", value) is not None
+    return key in _KEYS and (table == "define" or key not in (*INPUTS, "llvm"))

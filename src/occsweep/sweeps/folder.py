@@ -15,7 +15,7 @@ from occsweep.rows.files import INCOMPLETE, SUCCESS
 from occsweep.sweeps.claim import Claim, claim
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import Stored, examine
-from occsweep.sweeps.survey import GUARD, LOCK, STAGE, STAGED, Place, listing, survey
+from occsweep.sweeps.survey import GUARD, LOCK, STAGE, STAGED, Place, holds_a_sweep, listing, survey
 from occsweep.threads import run_all
 
 _NOTICE = b"This sweep is unfinished. Run the same occsweep command again to finish it.\n"
@@ -39,6 +39,7 @@ class Folder:
         self._is_local = isinstance(self.storage, LocalFileSystem)
         self._threads = threads if self._is_local else _REQUESTS_AT_ONCE
         real = os.path.realpath(self.root).replace(os.sep, "/") if self._is_local else self.root
+        self._real = real
         parent, slash, last = real.rpartition("/")
         self._outer_stage = f"{parent}/.{last}{STAGE}" if slash and last else None
         self._examined: dict[tuple[str, int, int], Stored] = {}
@@ -53,9 +54,26 @@ class Folder:
         with ExitStack() as stack:
             is_in_use = self._is_local and os.path.exists(f"{self.root}/{LOCK}")
             if is_in_use or not (made := self._claim(plan, overwrite)).is_done:
+                self._check_it_is_outside_sweeps()
                 stack.enter_context(self._locked())
                 made = self._claim(plan, overwrite)
             yield made
+
+    def holds(self, plan: Plan) -> bool:
+        """Whether that sweep is here, finished."""
+        try:
+            return self._claim(plan, overwrite=False).is_done
+        except OSError:
+            return False
+
+    def _check_it_is_outside_sweeps(self) -> None:
+        outer = self._real
+        while outer := outer.rpartition("/")[0]:
+            if holds_a_sweep(self.storage, outer):
+                raise FileExistsError(
+                    f"{self.name} is inside the sweep in {outer}, and would be read as part of it;"
+                    " write it elsewhere"
+                )
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -139,7 +157,7 @@ class Folder:
             raise
         self._guarded.update(wanted)
         if SUCCESS in found.markers:
-            self.storage.move(f"{self.root}/{SUCCESS}", f"{self.root}/{INCOMPLETE}")
+            self._move(f"{self.root}/{SUCCESS}", f"{self.root}/{INCOMPLETE}")
         found.markers = {INCOMPLETE}
 
     def publish(self, made: Claim, written: Mapping[Place, Stored], sweep: str) -> None:
@@ -163,7 +181,7 @@ class Folder:
         if moves or old:
             self._each(self.storage.create_dir, self._folders(targets - found.targets))
             self._hide(made, targets | found.targets)
-            self._each(lambda path: self.storage.move(path, moves[path]), list(moves))
+            self._each(lambda path: self._move(path, moves[path]), list(moves))
             self._delete(old)
         self._delete({*found.debris, *found.guards, *self._guarded})
         # A worker that was lost leaves its attempt behind.
@@ -175,10 +193,17 @@ class Folder:
                 with suppress(FileNotFoundError):
                     self.storage.delete_dir(folder)
         if INCOMPLETE in found.markers:
-            self.storage.move(f"{self.root}/{INCOMPLETE}", f"{self.root}/{SUCCESS}")
+            self._move(f"{self.root}/{INCOMPLETE}", f"{self.root}/{SUCCESS}")
 
     def _folders(self, targets: Iterable[str]) -> list[str]:
         return [f"{self.root}/target={target}" for target in targets]
+
+    def _move(self, source: str, path: str) -> None:
+        try:
+            self.storage.move(source, path)
+        except NotImplementedError:  # Azure Blob with a flat namespace; S3's own move is this too
+            self.storage.copy_file(source, path)
+            self.storage.delete_file(source)
 
     def _write(self, path: str, data: bytes) -> None:
         with self.storage.open_output_stream(path) as file:

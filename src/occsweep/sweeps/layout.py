@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise, starmap
 from math import prod
+from typing import NamedTuple
 
-from occsweep.spaces.grid import Dimension, Grid
 from occsweep.spaces.variants import VARIANT
 
 # Smaller slabs make files larger and slower to read. A slab takes some 60 bytes a row in memory.
@@ -26,63 +26,81 @@ _TO_CALL_THE_ENCODER = 20_000
 _PART_WORTH_A_THREAD = 800_000
 _COLUMNS_IN_A_ROW = 20  # so many plain columns cost as much as one row
 
-# For each axis that has steps: the positions in it at which a step starts, but for the first.
+_MOST_CHOICES = 5  # of dimensions to try as slow ones, in every combination
+
+# Where a column can change along each dimension, by the name of its first axis: the positions at
+# which a step starts, but for the first. Along one that is not listed it can change anywhere.
 StepStarts = Mapping[str, Sequence[int]]
+
+
+class Dimension(NamedTuple):
+    """Axes that move together."""
+
+    names: tuple[str, ...]
+    length: int
 
 
 @dataclass(frozen=True)
 class Layout:
-    grid: Grid  # slowest first
+    dimensions: Sequence[Dimension]  # slowest first
     cut: int  # the index of the cut dimension
     block: int
-    steps: StepStarts
-    fresh: int  # the columns that are computed for every slab, whatever its steps
+    steps: StepStarts  # of the stepwise outputs
+    finer: Sequence[StepStarts]  # of each other output
+
+    @cached_property
+    def shape(self) -> list[int]:
+        return [each.length for each in self.dimensions]
 
     @cached_property
     def stride(self) -> int:
         """The rows for each value of the cut dimension."""
-        return prod(self.grid.shape[self.cut + 1 :])
+        return prod(self.shape[self.cut + 1 :])
 
     @cached_property
     def blocks(self) -> int:
-        return -(-self.grid.shape[self.cut] // self.block)
+        return -(-self.shape[self.cut] // self.block)
 
     @property
     def slabs(self) -> int:
-        return prod(self.grid.shape[: self.cut]) * self.blocks
+        return prod(self.shape[: self.cut]) * self.blocks
 
     def positions(self, block: int) -> range:
         """Where a block lies in the cut dimension."""
-        return range(block * self.block, min((block + 1) * self.block, self.grid.shape[self.cut]))
+        return range(block * self.block, min((block + 1) * self.block, self.shape[self.cut]))
 
     def first_row(self, slab: int) -> int:
         outer, block = divmod(slab, self.blocks)
-        return (outer * self.grid.shape[self.cut] + block * self.block) * self.stride
+        return (outer * self.shape[self.cut] + block * self.block) * self.stride
 
-    def pattern(self, block: int) -> Hashable:
+    def pattern(self, block: int, steps: StepStarts) -> Hashable:
         """Equal for two blocks whose values lie on the same steps, place by place."""
-        starts = self.steps.get(self.grid.dimensions[self.cut].names[0])
+        starts = steps.get(self.dimensions[self.cut].names[0])
         if starts is None or self.blocks == 1:
             return block
         span = self.positions(block)
         first, last = bisect_right(starts, span[0]), bisect_right(starts, span[-1])
         return first, len(span), *(start - span[0] for start in starts[first:last])
 
-    @cached_property
-    def cost(self) -> int:
-        slow, cut = self.grid.dimensions[: self.cut], self.grid.dimensions[self.cut]
-        patterns = self.blocks
-        if self.blocks > 1 and (starts := self.steps.get(cut.names[0])) is not None:
+    def _distinct_slabs(self, steps: StepStarts) -> int:
+        patterns, starts = self.blocks, steps.get(self.dimensions[self.cut].names[0])
+        if self.blocks > 1 and starts is not None:
             # A pattern can be new only at either end, where a step starts, or just after that.
             near = {start // self.block + after for start in [0, *starts] for after in (0, 1)}
-            patterns = len({self.pattern(min(b, self.blocks - 1)) for b in near | {self.blocks}})
-        distinct = patterns * prod(_distinct(dimension, self.steps) for dimension in slow)
-        # A fresh column is computed too, and most have nulls, which are slow to encode.
-        other_cells = cut.length * self.stride + 4 * self.fresh * self.grid.rows
+            last = self.blocks - 1
+            patterns = len({self.pattern(min(block, last), steps) for block in near | {last}})
+        return patterns * prod(_distinct(each, steps) for each in self.dimensions[: self.cut])
+
+    @cached_property
+    def cost(self) -> int:
+        distinct = self._distinct_slabs(self.steps)
+        finer = [self._distinct_slabs(each) for each in self.finer]
+        # The finer columns are computed too, and most have nulls, which are slow to encode.
+        other_cells = (self.shape[self.cut] + 4 * sum(finer) * self.block) * self.stride
         return (
             distinct * self.block * self.stride
             + other_cells // _COLUMNS_IN_A_ROW
-            + (self.slabs if self.fresh else distinct) * _TO_CALL_THE_ENCODER
+            + min(distinct + sum(finer), self.slabs) * _TO_CALL_THE_ENCODER
             + self.slabs * _TO_LAY_OUT_A_SLAB
         )
 
@@ -95,9 +113,9 @@ class Layout:
         small = min(1 << (self.cost // _PART_WORTH_A_THREAD).bit_length(), 64)
         count = min(max(small, -(-self.slabs // most)), self.slabs)
         # Where it can, each part has as many steps as another, and so as much to encode.
-        starts = [0, *self.steps.get(self.grid.dimensions[0].names[0], ())]
+        starts = [0, *self.steps.get(self.dimensions[0].names[0], ())]
         if self.cut and count <= len(starts):
-            each = self.slabs // self.grid.shape[0]
+            each = self.slabs // self.shape[0]
             firsts = [starts[len(starts) * n // count] * each for n in range(count)]
             parts = list(starmap(range, pairwise([*firsts, self.slabs])))
             if max(map(len, parts)) <= most:
@@ -105,9 +123,9 @@ class Layout:
         return [range(self.slabs * n // count, self.slabs * (n + 1) // count) for n in range(count)]
 
 
-def lay_out(grid: Grid, steps: StepStarts, fresh: int) -> Layout:
+def lay_out(grid: Sequence[Dimension], steps: StepStarts, finer: Sequence[StepStarts]) -> Layout:
     """The cheapest layout. The most redundant of its slow dimensions is the slowest."""
-    layouts = (Layout(*shape, steps, fresh) for shape in _candidates(grid, steps))
+    layouts = (Layout(*shape, steps, finer) for shape in _candidates(grid, steps))
     return min(layouts, key=lambda layout: layout.cost)
 
 
@@ -116,30 +134,33 @@ def _distinct(dimension: Dimension, steps: StepStarts) -> int:
     return dimension.length if starts is None else len(starts) + 1
 
 
-def _candidates(grid: Grid, steps: StepStarts) -> Iterator[tuple[Grid, int, int]]:
+def _candidates(
+    grid: Sequence[Dimension], steps: StepStarts
+) -> Iterator[tuple[list[Dimension], int, int]]:
     """Each way to order the grid, with a dimension to cut and the length of its blocks."""
+    rows = prod(each.length for each in grid)
 
-    def slowest(dimensions: Sequence[Dimension]) -> Grid:
+    def slowest(dimensions: Sequence[Dimension]) -> list[Dimension]:
         # The fast axes keep the order that they came in, which compresses best.
-        first = [name for each in dimensions for name in each.names]
-        return grid.reordered([*first, *(name for name in grid.values if name not in first)])
+        return [*dimensions, *(each for each in grid if each not in dimensions)]
 
-    def fits(rows: int) -> bool:
-        return min(MIN_SLAB_ROWS, grid.rows) <= rows <= MAX_SLAB_ROWS
+    def fits(count: int) -> bool:
+        return min(MIN_SLAB_ROWS, rows) <= count <= MAX_SLAB_ROWS
 
     # Variants are always the slowest, so that each one's kernel is built once.
-    variants = [each for each in grid.dimensions if each.names == (VARIANT,)]
-    others = [each for each in grid.dimensions if each.names != (VARIANT,)]
+    variants = [each for each in grid if VARIANT in each.names]
+    others = [each for each in grid if VARIANT not in each.names]
     ranked = variants + sorted(others, key=lambda each: _distinct(each, steps) / each.length)
-    # Slabs of whole axes, under any choice of the redundant ones. At most four have steps.
-    redundant = [each for each in ranked if _distinct(each, steps) < each.length]
+    # Slabs of whole axes, under any choice of the redundant ones.
+    redundant = [x for x in ranked[len(variants) :] if _distinct(x, steps) < x.length]
+    redundant = redundant[:_MOST_CHOICES]
     subsets = (c for n in range(len(redundant) + 1) for c in combinations(redundant, n))
     choices = [(*variants, *subset) for subset in subsets]
     choices += [tuple(ranked[:n]) for n in range(len(ranked))]
     for slow in choices:
-        if len(slow) < len(ranked) and fits(grid.rows // prod(each.length for each in slow)):
+        if len(slow) < len(ranked) and fits(rows // prod(each.length for each in slow)):
             ordered = slowest(slow)
-            yield ordered, len(slow), ordered.shape[len(slow)]
+            yield ordered, len(slow), ordered[len(slow)].length
     # Slabs that cut an axis. Powers of two tend to line up with its steps.
     for cut, dimension in enumerate(ranked):
         stride = prod(each.length for each in ranked[cut + 1 :])

@@ -1,25 +1,44 @@
 """What a sweep will write: its parts, and the identity that tells it from other sweeps."""
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
 
-from occsweep.facts import Target, by_shape
-from occsweep.kernel.columns import Policy
-from occsweep.spaces.product import MAX_POINTS
-from occsweep.spaces.space import Space
-from occsweep.spaces.variants import Variants, Variation, variant
-from occsweep.sweeps.grid import GridPlan
-from occsweep.sweeps.recipe import Recipe, digest, identity
+from occsweep.facts import Target, Targets, by_shape, derive_targets, select
+from occsweep.kernel.columns import (
+    ColumnChoice,
+    Policy,
+    check_policy,
+    choose_columns,
+    listed_columns,
+)
+from occsweep.kernel.values import check_value
+from occsweep.spaces.grid import Table, blocks
+from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, Piece, Search
+from occsweep.spaces.sheet import Define, Where
+from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space
+from occsweep.spaces.variants import VARIANT, Variants, Variation, parse_vary, variant
+from occsweep.sweeps.grid import Grid
+from occsweep.sweeps.recipe import Recipe, digest, identity, reads_device_size
 from occsweep.version import __version__
 
-MAX_ROWS = 10**11
+STANDARD = {
+    "wg_size": "32:max:32",
+    "vgprs": "max/64:max:max/64",
+    "sgprs": "0:96:16,max",
+    "lds": "0:max:max/128",
+}
+_MOST_ROWS = 2**62  # counts must fit in 64 bits
+_TRIED_ROWS = 1 << 14
+_ROWS_WORTH_A_LAYOUT = 1 << 18
 
 
 class Part(NamedTuple):
     """One file's worth of slabs, to be written for each of `targets`. Small enough to send."""
 
-    recipe: Recipe
+    grid: Grid
     number: int
     parts: int  # how many each of its targets has
     slabs: range
@@ -28,71 +47,147 @@ class Part(NamedTuple):
     targets: list[str]
 
     def rows(self, slabs: range | None = None) -> int:
-        """The rows before any filter, over all its targets."""
-        slabs, layout = slabs or self.slabs, self.recipe.layout
+        """The rows before the conditions on outputs, over all its targets."""
+        if not (slabs := slabs or self.slabs):
+            return 0
+        layout = self.grid.layout
         return (layout.first_row(slabs.stop) - layout.first_row(slabs.start)) * len(self.targets)
 
     @property
     def stamp(self) -> str:
         own = {"parts": self.parts, "sweep": self.sweep, "content": self.content}
-        return json.dumps(self.recipe.described | {"occsweep_version": __version__} | own)
+        return json.dumps(self.grid.recipe.described | {"occsweep_version": __version__} | own)
+
+
+class Group(NamedTuple):
+    """Targets that give the same rows."""
+
+    recipe: Recipe
+    targets: list[Target]
+    grids: list[Grid]  # there is always one, though it may have no rows
+
+    @property
+    def names(self) -> list[str]:
+        return [target.name for target in self.targets]
+
+    @property
+    def rows(self) -> int:
+        return sum(grid.rows for grid in self.grids)
 
 
 class Plan:
+    """Takes `sweep`'s keywords. Most faulty formulas fail here, before anything is written."""
+
     def __init__(
         self,
-        targets: Iterable[Target],
-        space: Space,
-        variation: Variation,
-        columns: tuple[str, ...],
-        policy: Policy,
-        min_occupancy: int,
-        max_rows: int,
+        target: Targets,
+        inputs: Mapping[str, Any],
+        *,
+        axes: Mapping[str, Any] | None = None,
+        define: Define = None,
+        where: Where = None,
+        vary: Mapping[str, Any] | None = None,
+        policy: Policy = "llvm",
+        columns: ColumnChoice = None,
+        llvm: int | None = None,
+        what_if: Mapping[str, Any] | None = None,
+        min_occupancy: int = 0,
+        launchable: bool = False,
+        max_rows: int = MAX_ROWS,
     ) -> None:
-        groups = _alike(targets, variation)
-        variants = [Variants(group[0], variation) for group in groups]
-        grids = [GridPlan(space, each) for each in variants]
-        fewest = 0
-        for grid, group in zip(grids, groups, strict=True):
-            fewest += grid.fewest_rows() * len(group)
-        _check_size(fewest, max_rows, "at least ")
-        self.groups = [
-            (Recipe(each, grid.grid(), space.sheet, columns, policy, min_occupancy), group)
-            for each, grid, group in zip(variants, grids, groups, strict=True)
-        ]
-        self.rows = sum(recipe.grid.rows * len(group) for recipe, group in self.groups)
-        _check_size(self.rows, max_rows, "")
-        for recipe, _ in self.groups:
-            recipe.try_formulas()
-        self.identity = identity([(recipe.essentials, group) for recipe, group in self.groups])
+        check_policy(policy)
+        floor = max(check_value("min_occupancy", min_occupancy), int(launchable))
+        what_ifs, self.listed_columns = derive_targets(what_if, llvm), listed_columns(columns)
+        names = list(target) if isinstance(target, Iterator) else target
+        self.variation = parse_vary(vary, select(names, llvm, what_ifs, by_product=True)[0])
+        inputs = inputs if inputs or axes else STANDARD
+        outline = parse_space(inputs, axes, define, where, self.variation)
+        self._axes = list(outline.axes)
+        outputs = choose_columns(self.listed_columns, outline.sheet.inputs)
+        is_sized = reads_device_size(outline.sheet, outputs)
+        by_product = is_sized and "compute_units" not in self.variation
+        targets = select(names, llvm, what_ifs, by_product=by_product)
+        self._limit, self._held, self.rows = min(max_rows, _MOST_ROWS), 0, 0
+        self.groups: list[Group] = []
+        for group in _alike(targets, self.variation, is_sized):
+            recipe = Recipe(outline.on(Variants(group[0], self.variation), policy, floor), outputs)
+            self.groups.append(Group(recipe, group, list(self._grids(recipe, len(group)))))
+        self._check_size("")
+
+    def _grids(self, recipe: Recipe, copies: int) -> Iterator[Grid]:
+        search, count = recipe.search(self._limit), 0
+        for count, piece in enumerate(_by_variant(search), 1):
+            grid = Grid(recipe, piece, search.numbering)
+            self.rows += grid.rows * copies
+            if count > 1:
+                self._check_size("at least ")
+            elif recipe.space.sheet.formulas or grid.conditions:
+                points = grid.passing(next(blocks(grid.numbering, piece.tables, _TRIED_ROWS)))
+                recipe.arrays(points, recipe.schema.names)
+            self._held += grid.held
+            if self._held > MAX_TABLE:  # so that memory stays flat
+                grid.forget_tables()
+            yield grid
+        if not count:
+            yield Grid(recipe, Piece({}, [Table(("",), range(0))], []), search.numbering)
+
+    def _check_size(self, qualifier: str) -> None:
+        if self.rows > self._limit:
+            raise ValueError(
+                f"the sweep has {qualifier}{self.rows:,} rows, over the limit of {self._limit:,};"
+                " use coarser axes, or raise `max_rows=`"
+            )
+
+    def check_axes(self) -> None:
+        check_no_axis_is_a_fact(self._axes, "put it in `vary=`")
+
+    @cached_property
+    def identity(self) -> str:
+        return identity([(group.recipe.essentials, group.names) for group in self.groups])
 
     def parts(self) -> Iterator[Part]:
-        for recipe, group in self.groups:
-            layout, names = recipe.layout, [target.name for target in group]
-            order = digest([self.identity, min(names), list(layout.grid.values)])
-            parts = layout.parts
-            for number, slabs in enumerate(parts):
-                rows = layout.first_row(slabs.start), layout.first_row(slabs.stop)
-                content = digest([order, *rows])
-                yield Part(recipe, number, len(parts), slabs, self.identity, content, names)
+        for group in self.groups:
+            found = [
+                (grid, slabs, content)
+                for grid in group.grids
+                for slabs, content in _contents(grid, [self.identity, min(group.names)])
+            ]
+            for number, (grid, slabs, content) in enumerate(found):
+                yield Part(grid, number, len(found), slabs, self.identity, content, group.names)
 
 
-def _alike(targets: Iterable[Target], variation: Variation) -> list[list[Target]]:
+def _by_variant(search: Search) -> Iterator[Piece]:
+    """Each variant has its own steps, so one with many rows is laid out alone."""
+    for piece in search.pieces():
+        first, *others = piece.tables
+        if first.axes != (VARIANT,) or piece.size // first.size < _ROWS_WORTH_A_LAYOUT:
+            yield piece
+            continue
+        for row, number in enumerate(search.numbering.positions(first, VARIANT).tolist()):
+            box = {**piece.box, VARIANT: range(number, number + 1)}
+            yield piece._replace(box=box, tables=[first.at(slice(row, row + 1)), *others])
+
+
+def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[range, str]]:
+    """The slabs of each of a grid's parts, and a digest of which rows those are."""
+    if not grid.rows:
+        yield range(0), digest(owner)
+        return
+    layout, space = grid.layout, grid.recipe.space
+    described = [*owner, [name for each in layout.dimensions for name in each.names]]
+    if grid.rows != prod(map(len, space.columns.values())):  # it is not the plain product
+        described += [layout.dimensions, [(span.start, span.stop) for span in grid.box.values()]]
+    order = digest(described)
+    for slabs in layout.parts:
+        yield slabs, digest([order, layout.first_row(slabs.start), layout.first_row(slabs.stop)])
+
+
+def _alike(targets: Iterable[Target], variation: Variation, is_sized: bool) -> list[list[Target]]:
     """Groups of targets that give the same rows, in every release that is varied."""
-    groups = by_shape(targets)
-    for release in variation.get("llvm", []):
-        parted: dict[object, list[Target]] = {}
-        for number, group in enumerate(groups):
-            for target in group:
-                shape = variant(target, {"llvm": release}).shape
-                parted.setdefault((number, shape), []).append(target)
-        groups = list(parted.values())
-    return groups
-
-
-def _check_size(rows: int, max_rows: int, qualifier: str) -> None:
-    if rows > min(max_rows, MAX_POINTS):
-        raise ValueError(
-            f"the sweep has {qualifier}{rows:,} rows, over the limit of"
-            f" {min(max_rows, MAX_POINTS):,}; use coarser axes, or raise `max_rows=`"
-        )
+    groups: dict[object, list[Target]] = {}
+    for number, group in enumerate(by_shape(targets)):
+        for target in group:
+            releases = [variant(target, {"llvm": x}).shape for x in variation.get("llvm", [])]
+            size = is_sized and (target.compute_units, target.wgp_mode)
+            groups.setdefault((number, size, *releases), []).append(target)
+    return list(groups.values())

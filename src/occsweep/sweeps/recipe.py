@@ -1,117 +1,124 @@
-"""All that decides the rows of the targets that share one shape."""
+"""All that decides the rows and columns of the targets that share one shape."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from occsweep.facts import Facts, Target
+from occsweep.facts import Facts
 from occsweep.facts.records import values_of
-from occsweep.kernel.columns import INPUTS, OUTPUTS, Policy
-from occsweep.rows.arrays import to_numpy
-from occsweep.rows.route import results
-from occsweep.spaces import axes
-from occsweep.spaces.grid import Grid
-from occsweep.spaces.sheet import WHERE, Sheet
-from occsweep.spaces.space import Columns, Points, completed
-from occsweep.spaces.steps import Steps, steps_of
-from occsweep.spaces.variants import VARIANT, Variants
-from occsweep.sweeps.grid import ORDER
-from occsweep.sweeps.layout import Layout, lay_out
+from occsweep.kernel.columns import INPUTS, OUTPUTS
+from occsweep.rows.arrays import from_ascii, from_numpy
+from occsweep.rows.route import output_schema
+from occsweep.spaces.axes import spell
+from occsweep.spaces.buffers import spread
+from occsweep.spaces.conditions import Condition, conditions_of, resource_limits
+from occsweep.spaces.points import TEXT, Points
+from occsweep.spaces.search import Search, sample
+from occsweep.spaces.sheet import Sheet
+from occsweep.spaces.space import ORDER, Space
+from occsweep.spaces.variants import VARIANT, fact_fields
 
 FORMAT_VERSION = 2
-_TRIED_ROWS = 1 << 16
+_WORTH_A_LIMIT = 0.75
 
 
-@dataclass(frozen=True)
+def reads_device_size(sheet: Sheet, outputs: Sequence[str]) -> bool:
+    reads = sheet.read_by_all
+    return "compute_units" in reads.facts or "chip_workgroups" in {*reads.outputs, *outputs}
+
+
+@dataclass(frozen=True, eq=False)
 class Recipe:
-    variants: Variants  # of any one of those targets
-    grid: Grid
-    sheet: Sheet
-    columns: tuple[str, ...]
-    policy: Policy
-    min_occupancy: int
-
-    @property
-    def target(self) -> Target:
-        return self.variants.target
-
-    @property
-    def may_drop_rows(self) -> bool:
-        may_be_reversed = "wg_min" in self.swept and bool(self.sheet.formulas)
-        return self.min_occupancy > 0 or WHERE in self.sheet.formulas or may_be_reversed
+    space: Space  # on any one of those targets
+    outputs: tuple[str, ...]
 
     @cached_property
-    def swept(self) -> list[str]:
-        """The columns that tell the rows apart, after those of the varied facts."""
-        named = [name for name in self.grid.values if name not in (*INPUTS, VARIANT)]
-        given = {*self.grid.values, *self.sheet.formulas}
-        return named + [key for key in ORDER if key in given]
+    def conditions(self) -> list[Condition]:
+        return conditions_of(self.space)
 
-    def kept(self, columns: Columns, length: int) -> tuple[Columns, int]:
-        """Of some rows of the grid, those that pass the filters, with their formulas' columns."""
-        if not (self.sheet.formulas or self.min_occupancy):
-            return columns, length
-        runs = [self._kept(points) for points in self.variants.runs(columns, length)]
-        if len(runs) == 1:
-            return runs[0].columns, runs[0].length
-        joined = dict(runs[0].columns)
-        for name, values in joined.items():
-            if not isinstance(values, int):
-                joined[name] = np.concatenate([run.columns[name] for run in runs])
-        return joined, sum(run.length for run in runs)
+    def search(self, limit: int) -> Search:
+        """Conditions on outputs are left to the slabs, which test a whole step at once.
 
-    def _kept(self, points: Points) -> Points:
-        points = completed(points, self.sheet)
-        if not self.min_occupancy:
-            return points
-        resident = results(points.kernels, ["resident_occupancy"], self.policy)[0]
-        return points.where(to_numpy(resident.chunk(0)) >= self.min_occupancy)
-
-    def outputs(self, columns: Columns, length: int, names: Sequence[str]) -> dict[str, pa.Array]:
-        runs = self.variants.runs(columns, length)
-        table = pa.concat_tables(results(run.kernels, names, self.policy) for run in runs)
-        whole = table.combine_chunks()
-        return {name: whole[name].chunk(0) for name in names}
-
-    def try_formulas(self) -> None:
-        """On the first rows, so that most faulty formulas fail before anything is written."""
-        if self.sheet.formulas:
-            length = min(self.grid.rows, _TRIED_ROWS)
-            self.kept(next(self.grid.chunks(range(0, length, length))), length)
+        So an input that is an axis needs no limit either, and keeps its steps.
+        """
+        early = [each for each in self.conditions if not each.reads.outputs]
+        computed = [key for key in self.space.sheet.inputs if key not in self.space.columns]
+        limits = resource_limits(self.space, self.conditions, computed)
+        # A limit that drops few points costs more, by tying axes together, than it saves.
+        early += [x for x in limits if x.test(sample(self.space))[0].mean() < _WORTH_A_LIMIT]
+        return Search(self.space, early, limit)
 
     @cached_property
-    def steps(self) -> dict[str, Steps]:
-        return steps_of(self.variants, self.grid, self.sheet)
+    def facts(self) -> dict[str, str]:
+        """Each varied fact, by the name of its column."""
+        variation, others = self.space.variants.variation, self.space.sheet.inputs
+        return {
+            x.name: fact for x, fact in zip(fact_fields(variation, others), variation, strict=True)
+        }
 
     @cached_property
-    def layout(self) -> Layout:
-        starts = {name: np.cumsum(each.lengths[:-1]).tolist() for name, each in self.steps.items()}
-        return lay_out(self.grid, starts, sum(not OUTPUTS[name].stepwise for name in self.columns))
+    def schema(self) -> pa.Schema:
+        sheet, probe = self.space.sheet, sample(self.space)
+        fields = [
+            pa.field(name, TEXT if fact == "agprs" else pa.int32(), nullable=False)
+            for name, fact in self.facts.items()
+        ]
+        for name in self.space.columns:
+            if name not in (*INPUTS, VARIANT):
+                fields.append(pa.field(name, probe.type_of(name), nullable=False))
+        fields += [pa.field(name, probe.type_of(name)) for name in sheet.defined]
+        fields += [
+            pa.field(key, pa.int32(), nullable=False) for key in ORDER if key in sheet.inputs
+        ]
+        return pa.schema([*fields, *output_schema(self.outputs)])
+
+    def arrays(self, points: Points, names: Sequence[str]) -> dict[str, pa.Array]:
+        """Some of the schema's columns."""
+        built = {}
+        if outputs := [name for name in names if name in OUTPUTS]:
+            table = points.outputs(outputs)
+            built = {name: table[name].chunk(0) for name in outputs}
+        for name in names:
+            if self.facts.get(name) == "agprs":
+                built[name] = self._agpr_kinds(points)
+            elif name not in built:
+                built[name] = points.column(name, self.schema.field(name).type)
+        return built
+
+    def _agpr_kinds(self, points: Points) -> pa.Array:
+        variants = self.space.variants
+        kinds = spread(variants.positions["agprs"][points.variant()], points.shape)
+        labels = from_ascii([str(each) for each in variants.variation["agprs"]])
+        return pa.DictionaryArray.from_arrays(from_numpy(kinds.astype("int32")), labels)
 
     @cached_property
     def described(self) -> dict[str, Any]:
-        swept = {name: values for name, values in self.grid.values.items() if name != VARIANT}
+        space, sheet = self.space, self.space.sheet
+        target, variation = space.variants.target, space.variants.variation
+        axes = {name: each.values for name, each in space.columns.items() if name != VARIANT}
         # These keys are there only where they are used, and so leave other sweeps' identity alone.
         optional = {
-            "formulas": {key: each.normal_text for key, each in self.sheet.formulas.items()},
-            "vary": [[fact, values] for fact, values in self.variants.variation.items()],
-            "named_axes": [name for name in swept if name not in INPUTS],
+            "formulas": sheet.normal_texts,
+            "define": sheet.defined,
+            "vary": [[fact, values] for fact, values in variation.items()],
+            "wave_size_keeps_bytes": "wave_size" in variation,
+            "named_axes": [name for name in axes if name not in INPUTS],
+            "compute_units": reads_device_size(sheet, self.outputs) and target.compute_units,
         }
         return {
             "format_version": FORMAT_VERSION,
-            "llvm": self.target.llvm,
-            "facts": values_of(self.target),
-            "hardware": values_of(self.target.hardware),
-            "axes": {name: axes.spell(values) for name, values in swept.items()},
-            "columns": self.columns,
-            "policy": self.policy,
-            "min_occupancy": self.min_occupancy,
+            "llvm": target.llvm,
+            "facts": values_of(target),
+            "hardware": values_of(target.hardware),
+            "axes": {name: spell(values) for name, values in axes.items()},
+            "columns": self.outputs,
+            "policy": space.policy,
+            "min_occupancy": space.min_occupancy,
             **{key: value for key, value in optional.items() if value},
         }
 
@@ -121,8 +128,8 @@ class Recipe:
 
         A new fact has a default that means "as before", and so leaves other sweeps' identity alone.
         """
-        facts = {"facts": _stated(self.target), "hardware": _stated(self.target.hardware)}
-        return self.described | facts
+        target = self.space.variants.target
+        return self.described | {"facts": _stated(target), "hardware": _stated(target.hardware)}
 
 
 def _stated(facts: Facts) -> dict[str, Any]:
@@ -134,7 +141,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def identity(groups: Sequence[tuple[Any, Sequence[Target]]]) -> str:
-    """A digest of a whole sweep, from a description for each group of targets."""
-    digests = [(digest(described), group) for described, group in groups]
-    return digest({target.name: each for each, group in digests for target in group})
+def identity(groups: Sequence[tuple[Mapping[str, Any], Sequence[str]]]) -> str:
+    """A digest of a whole sweep, from a description for each group of targets' names."""
+    digests = [(digest(described), names) for described, names in groups]
+    return digest({name: each for each, names in digests for name in names})

@@ -1,26 +1,27 @@
 """`sweep`: plan it, claim the folder, write what is missing."""
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
-from occsweep.facts import Targets, derive_targets, select
-from occsweep.kernel.columns import ColumnChoice, Policy, check_policy, choose_columns
-from occsweep.kernel.values import check_value, named_inputs
-from occsweep.rows.files import PathLike
+from occsweep.facts import Targets
+from occsweep.kernel.columns import ColumnChoice, Policy
+from occsweep.kernel.values import named_inputs
+from occsweep.rows.files import SUFFIXES, PathLike, write_file
 from occsweep.spaces.axes import AxisLike
-from occsweep.spaces.space import space_of
-from occsweep.spaces.variants import parse_vary
-from occsweep.sweeps import format1, runners
-from occsweep.sweeps.claim import Claim
+from occsweep.spaces.search import MAX_ROWS
+from occsweep.spaces.sheet import Define, Where
+from occsweep.sweeps import earlier, runners
+from occsweep.sweeps.claim import Claim, State
 from occsweep.sweeps.cluster import Cluster, connect
 from occsweep.sweeps.folder import Folder
-from occsweep.sweeps.grid import STANDARD
-from occsweep.sweeps.plan import MAX_ROWS, Plan
+from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.runners import Written
+from occsweep.sweeps.stream import rows_of
 from occsweep.sweeps.summary import summarize
 from occsweep.threads import thread_count
 
@@ -51,7 +52,8 @@ class SweepOptions(TypedDict, total=False):
     lds: AxisLike | None
     waves_per_eu_min: AxisLike | None
     waves_per_eu_max: AxisLike | None
-    where: str | None
+    define: Define
+    where: Where
     vary: Mapping[str, AxisLike] | None
     policy: Policy
     columns: ColumnChoice
@@ -92,7 +94,8 @@ def sweep(
     lds: AxisLike | None = None,
     waves_per_eu_min: AxisLike | None = None,
     waves_per_eu_max: AxisLike | None = None,
-    where: str | None = None,
+    define: Define = None,
+    where: Where = None,
     vary: Mapping[str, AxisLike] | None = None,
     policy: Policy = "llvm",
     columns: ColumnChoice = None,
@@ -116,13 +119,16 @@ def sweep(
         As in `targets`.
     out
         A folder or URI. An unfinished sweep there is resumed, and a damaged one mended.
+        Or one local file, whose name ends in .parquet, .csv, .tsv or .json.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         Each is an axis: a number, a range, a list or text like "0:max:1k". Or it is a formula,
         like "2 * BM * BK". With no input and no `axes`, this runs the standard grid.
     axes
         Axes of your own, by name, for formulas to use.
+    define
+        Formulas of your own, by name. Each is a column, which other formulas may use.
     where
-        A formula; keep only the rows for which it is true.
+        A formula, or a list of them; keep only the rows for which all are true.
     vary
         An axis for each hardware fact to vary, or for "llvm". Each becomes a column.
     policy, columns, threads
@@ -136,7 +142,7 @@ def sweep(
     overwrite
         Replace another sweep, or a finished one, in `out`. It stays until this one is whole.
     max_rows
-        Refuse a sweep with more rows than this.
+        Refuse a sweep that has more rows than this, or must test more points to find them.
     scheduler, client
         Run on a Dask cluster, given by its address or by a client.
     progress
@@ -148,47 +154,88 @@ def sweep(
     128
     """
     started = time.perf_counter()
-    inputs = named_inputs(
-        wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-    )
-    check_policy(policy)
     threads = thread_count(threads)
     if scheduler is not None and client is not None:
         raise ValueError("give either `scheduler=` or `client=`, not both")
-    targets = select(target, llvm, derive_targets(what_if, llvm))
-    variation = parse_vary(vary, targets[0])
-    space = space_of(inputs if inputs or axes else STANDARD, axes, where, variation)
+    if out is None and not summary:
+        raise ValueError(
+            "give `out=` for the rows, or `summary=True` for counts; `occsweep.stream` gives the"
+            " rows without writing them"
+        )
     plan = Plan(
-        targets,
-        space,
-        variation,
-        choose_columns(columns, space.inputs),
-        policy,
-        max(check_value("min_occupancy", min_occupancy), int(launchable)),
-        max_rows,
+        target,
+        named_inputs(wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max),
+        axes=axes,
+        define=define,
+        where=where,
+        vary=vary,
+        policy=policy,
+        columns=columns,
+        llvm=llvm,
+        what_if=what_if,
+        min_occupancy=min_occupancy,
+        launchable=launchable,
+        max_rows=max_rows,
     )
-    if summary:
+    targets = sum(len(group.targets) for group in plan.groups)
+    if summary or out is None:
+        plan.check_axes()
         return summarize(plan, out)
-    if out is None:
-        raise ValueError("give `out=` for the rows, or `summary=True` for counts")
+    if _names_a_file(out):
+        if scheduler is not None or client is not None:
+            raise ValueError(f"a cluster writes a folder, and {out} names one file")
+        plan.check_axes()
+        path, rows = os.path.expanduser(out), _write_one_file(plan, out, threads, progress)
+        seconds = time.perf_counter() - started
+        return SweepResult(path, targets, rows, 1, 1, os.path.getsize(path), seconds)
 
     folder = Folder(out, threads)
+    try:
+        plan.check_axes()
+    except ValueError:
+        if overwrite or not folder.holds(plan):  # an earlier release took such an axis
+            raise
     written: Written = {}
     with connect(client or scheduler) as cluster, folder.claimed(plan, overwrite) as claim:
         if not claim.is_done:
             written = _complete(plan, folder, claim, cluster, threads, progress)
-    if claim.is_format_1:
-        format1.warn_if_outdated(plan, folder.name)
+    if claim.state is State.EARLIER:
+        stamp = next(iter(claim.published.values())).stamp or {}
+        earlier.warn_if_outdated(plan, stamp, folder.name)
     stored = [*claim.published.values(), *claim.staged.values(), *written.values()]
     return SweepResult(
         out=folder.name,
-        targets=sum(len(group) for _, group in plan.groups),
+        targets=targets,
         rows=sum(part.rows for part in stored),
         files=len(stored),
         written=len(written),
         bytes=sum(part.size for part in stored),
         seconds=time.perf_counter() - started,
     )
+
+
+def _names_a_file(out: PathLike) -> bool:
+    """A folder may be called x.parquet too, if it is there already, ends in / or is in a store."""
+    name = os.path.expanduser(out)
+    suffix = os.path.splitext(name)[1].lower()
+    if "://" in name and suffix in SUFFIXES and suffix != ".parquet":
+        raise ValueError(f"a {suffix} file is written to a local path, not to a URI")
+    return suffix in SUFFIXES and "://" not in name and not os.path.isdir(name)
+
+
+def _write_one_file(plan: Plan, out: PathLike, threads: int, progress: bool) -> int:
+    reader, rows = rows_of(plan, threads), 0
+
+    def tables(advance: runners.Advance) -> Iterator[pa.Table]:
+        nonlocal rows
+        for batch in reader:
+            yield pa.Table.from_batches([batch])
+            rows += len(batch)
+            advance(len(batch))
+
+    with runners.progress_bar(plan.rows, 0, progress) as advance:
+        write_file(out, reader.schema, tables(advance))
+    return rows
 
 
 def _complete(

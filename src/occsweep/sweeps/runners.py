@@ -43,7 +43,7 @@ def batches(parts: Sequence[Part], threads: int) -> list[list[Part]]:
     """Neighbouring parts repeat each other most, so they go to the same thread."""
     longest = min(-(-len(parts) // (2 * threads)), _MAX_BATCH)
     found = []
-    for _, group in groupby(parts, lambda part: id(part.recipe)):
+    for _, group in groupby(parts, lambda part: id(part.grid)):
         run = list(group)
         count = -(-len(run) // longest)
         found += [run[len(run) * n // count : len(run) * (n + 1) // count] for n in range(count)]
@@ -71,8 +71,8 @@ def on_threads(
 def write_batch(
     parts: Sequence[Part], storage: FileSystem, stage: str, on_rows: Advance = lambda rows: None
 ) -> Written:
-    """Parts of one recipe. `on_rows` hears of each slab, and may raise to stop."""
-    source = Slabs(parts[0].recipe)
+    """Parts of one grid. `on_rows` hears of each slab, and may raise to stop."""
+    source = Slabs(parts[0].grid)
     writer = Writer(source.schema)
     written = {}
 

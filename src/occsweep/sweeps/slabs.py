@@ -1,6 +1,6 @@
 """The rows and columns of each slab of a sweep, and the keys that say which columns repeat."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,120 +8,136 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.kernel.columns import OUTPUTS
-from occsweep.rows.arrays import from_numpy
-from occsweep.rows.route import output_schema
-from occsweep.spaces.space import Columns
-from occsweep.spaces.variants import VARIANT, fact_fields
-from occsweep.sweeps.recipe import Recipe
+from occsweep.spaces.grid import Block, Table
+from occsweep.spaces.points import Points
+from occsweep.spaces.sheet import Reads, together
+from occsweep.spaces.variants import VARIANT
+from occsweep.sweeps.grid import Grid
+from occsweep.sweeps.layout import StepStarts
 from occsweep.sweeps.writer import Constant, Slab
 
 _MAX_COUNTS = 1 << 16
 
 
 class Slabs:
-    """One recipe's slabs, by number. It is for one thread."""
+    """One grid's slabs, by number. It is for one thread."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._layout = recipe, recipe.layout
-        variation = recipe.variants.variation
-        self._facts = dict(zip(variation, fact_fields(variation, recipe.swept), strict=True))
-        swept = [pa.field(name, pa.int32(), nullable=False) for name in recipe.swept]
-        self.schema = pa.schema([*self._facts.values(), *swept, *output_schema(recipe.columns)])
-        self._cut = self._layout.grid.dimensions[self._layout.cut]
-        self._stepwise = [OUTPUTS[name].stepwise for name in recipe.columns]
-        self._counts: dict[Hashable, int] = {}  # the rows that pass the filter, by steps
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self._recipe = grid, grid.recipe
+        self.schema = grid.recipe.schema
+        self._counts: dict[Hashable, int] = {}  # the rows that the conditions keep, by their key
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        by_axes = {table.axes: table for table in self._grid.tables()}
+        return [by_axes[each.names] for each in self._grid.layout.dimensions]
+
+    @cached_property
+    def _axes(self) -> dict[str, str]:
+        """For each column that is an axis, or a fact along one: that axis."""
+        columns = self._recipe.space.columns
+        return {x: x for x in columns if x != VARIANT} | dict.fromkeys(self._recipe.facts, VARIANT)
+
+    @cached_property
+    def _steps(self) -> tuple[list[StepStarts], list[int]]:
+        """The distinct ways to change along the grid, and which each column has.
+
+        The first is that of the conditions.
+        """
+        grid, sheet = self._grid, self._recipe.space.sheet
+        distinct = [grid.steps(together(each.reads for each in grid.conditions))]
+        kinds = []
+        for name in self.schema.names:
+            is_axis = name in self._axes
+            steps = (
+                grid.steps(Reads(), [self._axes[name]])
+                if is_axis
+                else grid.steps(sheet.reads(name))
+            )
+            if steps not in distinct:
+                distinct.append(steps)
+            kinds.append(distinct.index(steps))
+        return distinct, kinds
 
     def constants(self, numbers: range) -> dict[str, list[int]]:
-        """The distinct values of each slow axis in these slabs."""
-        values, _ = self._slow(numbers)
-        values.pop(VARIANT, None)
+        """The distinct values that each column of whole numbers has, if it is slow."""
+        values = self._slow_values(self._slow_rows(numbers)) if numbers else {}
         return {name: list(dict.fromkeys(column)) for name, column in values.items()}
 
     def each(self, numbers: range) -> Iterator[Slab]:
-        layout = self._layout
-        values, steps = self._slow(numbers)
-        blocks = layout.blocks
+        if not numbers:
+            return
+        layout, (distinct, kinds) = self._grid.layout, self._steps
+        slow = self._slow_rows(numbers)
+        values = self._slow_values(slow)
+        constants = [values.get(name) for name in self.schema.names]
+        on_steps = [self._slow_steps(slow, steps, len(numbers)) for steps in distinct]
         for index, number in enumerate(numbers):
-            block = number % blocks
-            slow = {name: column[index] for name, column in values.items()}
-            yield self._slab(slow, block, (layout.pattern(block), *(s[index] for s in steps)))
+            block = number % layout.blocks
+            keys = [
+                (own[index], layout.pattern(block, steps))
+                for own, steps in zip(on_steps, distinct, strict=True)
+            ]
+            rows = whole = len(layout.positions(block)) * layout.stride
+            points = None
+            if self._grid.conditions:
+                if keys[0] not in self._counts:
+                    if len(self._counts) >= _MAX_COUNTS:
+                        self._counts.clear()
+                    points = self._points(slow, index, block)
+                    self._counts[keys[0]] = points.count
+                rows = self._counts[keys[0]]
+            own_keys: Sequence[Hashable] = keys if rows == whole else [(x, keys[0]) for x in keys]
+            column_keys = [
+                own_keys[kind] if constant is None else Constant(constant[index])
+                for kind, constant in zip(kinds, constants, strict=True)
+            ]
+            yield Slab(rows, column_keys, partial(self._build, points, slow, index, block))
 
-    def _slow(self, numbers: range) -> tuple[dict[str, list[int]], list[list[int]]]:
-        """For each of these slabs, the value of each slow axis and the step of each dimension."""
-        layout = self._layout
-        values: dict[str, list[int]] = {}
-        steps = []
-        outer = np.arange(numbers.start, numbers.stop) // layout.blocks
-        for dimension in reversed(layout.grid.dimensions[: layout.cut]):
-            outer, positions = np.divmod(outer, dimension.length)
-            values |= {name: each.tolist() for name, each in dimension.at(positions).items()}
-            if (starts := layout.steps.get(dimension.names[0])) is not None:
-                positions = np.searchsorted(starts, positions, side="right")
-            steps.append(positions.tolist())
-        return values, steps
+    def _slow_rows(self, numbers: range) -> list[NDArray[Any]]:
+        """For each slow table, the row of it that each of these slabs has."""
+        layout = self._grid.layout
+        outer, found = np.arange(numbers.start, numbers.stop) // layout.blocks, []
+        for length in reversed(layout.shape[: layout.cut]):
+            outer, rows = np.divmod(outer, length)
+            found.append(rows)
+        return found[::-1]
 
-    def _slab(self, slow: Mapping[str, int], block: int, steps: Hashable) -> Slab:
-        """`steps` is equal for slabs with equal formulas, filters and stepwise outputs."""
-        recipe = self._recipe
-        rows = whole = len(self._layout.positions(block)) * self._layout.stride
-        columns = None
-        if recipe.may_drop_rows:
-            if steps not in self._counts:
-                if len(self._counts) >= _MAX_COUNTS:
-                    self._counts.clear()
-                columns, self._counts[steps] = self._columns(slow, block)
-            rows = self._counts[steps]
-        kept = whole if rows == whole else steps
-        keys = self._fact_keys(slow, (block, kept))
-        for name in recipe.swept:
-            if name in slow:
-                keys.append(Constant(slow[name]))
-            elif name in recipe.sheet.formulas:
-                keys.append(steps)
-            else:
-                keys.append((block, kept) if name in self._cut.names else kept)
-        keys += [steps if stepwise else None for stepwise in self._stepwise]
-        return Slab(rows, keys, partial(self._build, slow, block, columns, rows))
+    def _slow_values(self, slow: Sequence[NDArray[Any]]) -> dict[str, list[int]]:
+        found = {}
+        for table, rows in zip(self._tables, slow, strict=False):
+            first = int(rows.min())
+            block = Block(self._grid.numbering, [table.at(slice(first, int(rows.max()) + 1))])
+            for name, axis in self._axes.items():
+                if axis in table.axes and pa.types.is_integer(self.schema.field(name).type):
+                    values = block.points(self._recipe.space).value(name).data
+                    found[name] = np.broadcast_to(values, block.shape)[rows - first].tolist()
+        return found
 
-    def _fact_keys(self, slow: Mapping[str, int], rows_key: Hashable) -> list[Hashable]:
-        if VARIANT not in slow:
-            return [rows_key] * len(self._facts)
-        values = self._recipe.variants.changes(slow[VARIANT]).values()
-        return [(each, rows_key) if isinstance(each, str) else Constant(each) for each in values]
+    def _slow_steps(self, slow: Sequence[NDArray[Any]], steps: StepStarts, count: int) -> list[int]:
+        """For each slab, a number for the steps that its slow rows lie on."""
+        numbers = np.zeros(count, np.int64)
+        for table, rows in zip(self._tables, slow, strict=False):
+            starts = steps.get(table.axes[0])
+            on = rows if starts is None else np.searchsorted(starts, rows, side="right")
+            numbers = numbers * table.size + on
+        listed: list[int] = numbers.tolist()
+        return listed
+
+    def _points(self, slow: Sequence[NDArray[Any]], index: int, block: int) -> Points:
+        """The rows of one slab that the conditions keep."""
+        span = self._grid.layout.positions(block)
+        slices = [slice(int(x[index]), int(x[index]) + 1) for x in slow]
+        slices.append(slice(span.start, span.stop))
+        cut = [table.at(rows) for table, rows in zip(self._tables, slices, strict=False)]
+        return self._grid.passing(Block(self._grid.numbering, [*cut, *self._tables[len(cut) :]]))
 
     def _build(
         self,
-        slow: Mapping[str, int],
+        points: Points | None,
+        slow: Sequence[NDArray[Any]],
+        index: int,
         block: int,
-        columns: Columns | None,
-        rows: int,
         names: list[str],
     ) -> dict[str, pa.Array]:
-        recipe = self._recipe
-        columns = columns or self._columns(slow, block)[0]
-        built = {k: from_numpy(np.asarray(columns[k])) for k in names if k in recipe.swept}
-        for fact, field in self._facts.items():
-            if field.name in names:
-                at = recipe.variants.positions(np.broadcast_to(columns[VARIANT], rows))[fact]
-                built[field.name] = pa.array(recipe.variants.variation[fact], field.type).take(at)
-        if outputs := [name for name in names if name in OUTPUTS]:
-            built |= recipe.outputs(columns, rows, outputs)
-        return built
-
-    def _columns(self, slow: Mapping[str, int], block: int) -> tuple[Columns, int]:
-        """Those of the rows that pass the filters, and how many they are."""
-        layout = self._layout
-        span = layout.positions(block)
-        rows = len(span) * layout.stride
-        cut = layout.grid.columns_of(layout.cut, span.start * layout.stride, rows)
-        fast = {name: values[:rows] for name, values in self._fast.items()}
-        return self._recipe.kept({**slow, **cut, **fast}, rows)
-
-    @cached_property
-    def _fast(self) -> dict[str, NDArray[Any]]:
-        layout = self._layout
-        columns: dict[str, NDArray[Any]] = {}
-        for dimension in range(layout.cut + 1, len(layout.grid.dimensions)):
-            columns |= layout.grid.columns_of(dimension, 0, layout.block * layout.stride)
-        return columns
+        return self._recipe.arrays(points or self._points(slow, index, block), names)

@@ -1,24 +1,23 @@
 """The counts of a sweep's rows per target, variant, occupancy and limiter, without the rows."""
 
 import os
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from occsweep.facts.records import BOUNDS
 from occsweep.kernel.columns import OUTPUTS
-from occsweep.rows.arrays import to_numpy
+from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.rows.files import PathLike, check_folder, check_output, write_table
-from occsweep.spaces.variants import VARIANT, fact_fields
-from occsweep.sweeps.plan import Plan
-from occsweep.sweeps.recipe import Recipe
+from occsweep.spaces.buffers import as_numpy, spread
+from occsweep.spaces.grid import Block, Table, cuts
+from occsweep.spaces.variants import fact_fields
+from occsweep.sweeps.grid import Grid
+from occsweep.sweeps.plan import Group, Plan
 
-_CHUNK = 1 << 18
+_CHUNK = 1 << 17
 _LIMITERS = OUTPUTS["limited_by"].labels
-_LEVELS = BOUNDS["max_waves"][1] + 1
-_VARIANTS_IN_A_CHUNK = 1024
 
 
 def summarize(plan: Plan, out: PathLike | None) -> pa.Table:
@@ -30,46 +29,62 @@ def summarize(plan: Plan, out: PathLike | None) -> pa.Table:
             check_folder(out)
             out = Path(out, "summary.parquet")
         check_output(out)
-    rows = []
-    for recipe, group in plan.groups:
-        counts = [
-            (*recipe.variants.changes(variant).values(), occupancy, _LIMITERS[limiter], count)
-            for (variant, occupancy, limiter), count in sorted(_count(recipe).items())
-        ]
-        rows += [(target.name, *each) for target in group for each in counts]
-    schema = pa.schema([
-        ("target", pa.string()),
-        *fact_fields(plan.groups[0][0].variants.variation),
-        ("occupancy", pa.int32()),
-        ("limited_by", pa.string()),
-        ("rows", pa.int64()),
-    ])  # fmt: skip
-    table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
+    table = pa.concat_tables(each for group in plan.groups for each in _tables(group))
     if out is not None:
         write_table(out, table)
     return table
 
 
-def _count(recipe: Recipe) -> Counter[tuple[int, int, int]]:
-    """The rows by variant, occupancy and limiter. One value stands for all on its step."""
-    grid = recipe.grid.with_axes({name: each.ends for name, each in recipe.steps.items()})
-    chunk = min(_CHUNK, _VARIANTS_IN_A_CHUNK * (grid.rows // recipe.variants.total))
-    starts = range(0, grid.rows, chunk)
-    found: Counter[tuple[int, int, int]] = Counter()
-    for start, given in zip(starts, grid.chunks(starts), strict=True):
-        columns, rows = recipe.kept(given, min(chunk, grid.rows - start))
-        if not rows:
-            continue
-        outputs = recipe.outputs(columns, rows, ("occupancy", "limited_by"))
-        weights = np.ones(rows, np.int64)
-        for name, (ends, lengths) in recipe.steps.items():
-            weights *= lengths[np.searchsorted(ends, columns[name])]
-        variants = np.broadcast_to(columns.get(VARIANT, 0), rows)
-        first = int(variants[0])
-        counts = np.zeros((variants[-1] - first + 1, _LEVELS, len(_LIMITERS)), np.int64)
-        limiters = to_numpy(outputs["limited_by"].indices)
-        cells = variants - first, to_numpy(outputs["occupancy"]), limiters
-        np.add.at(counts.reshape(-1), np.ravel_multi_index(cells, counts.shape), weights)
-        for variant, occupancy, limiter in np.argwhere(counts).tolist():
-            found[first + variant, occupancy, limiter] += int(counts[variant, occupancy, limiter])
-    return found
+def _tables(group: Group) -> list[pa.Table]:
+    """One for each target."""
+    variants = group.recipe.space.variants
+    levels = max(each.max_waves for each in variants.each) + 1
+    counts = np.zeros((variants.total, levels, len(_LIMITERS)), np.int64)
+    for grid in group.grids:
+        _count(grid, counts)
+    variant, occupancy, limiter = cells = np.nonzero(counts)
+    columns = []
+    for fact, values in variants.variation.items():
+        is_text = fact == "agprs"
+        axis = from_ascii(list(map(str, values))) if is_text else from_numpy(np.array(values))
+        columns.append(axis.take(from_numpy(variants.positions[fact][variant])))
+    columns += [
+        from_numpy(occupancy.astype(np.int32)),
+        from_ascii(_LIMITERS).take(from_numpy(limiter.astype(np.int32))),
+        from_numpy(counts[cells]),
+    ]
+    schema = pa.schema([
+        ("target", pa.string()),
+        *fact_fields(variants.variation),
+        ("occupancy", pa.int32()),
+        ("limited_by", pa.string()),
+        ("rows", pa.int64()),
+    ])  # fmt: skip
+    names = (from_ascii([name] * len(variant)) for name in group.names)
+    return [pa.Table.from_arrays([name, *columns], schema.names).cast(schema) for name in names]
+
+
+def _count(grid: Grid, counts: NDArray[np.int64]) -> None:
+    """Add the rows by variant, occupancy and limiter. One point stands for all on its step."""
+    steps, numbering = grid.steps_of(["occupancy"]), grid.numbering
+    tables: list[Table] = []
+    lengths: list[NDArray[np.int64] | None] = []
+    for table in grid.tables() if grid.rows else []:
+        starts = steps.get(table.axes[0])
+        if starts is not None:
+            firsts = np.array([table.numbers[start] for start in [0, *starts]], numbering.dtype)
+        tables.append(table if starts is None else Table(table.axes, firsts))
+        lengths.append(None if starts is None else np.diff([0, *starts, table.size]))
+    for slices in cuts([table.size for table in tables], _CHUNK) if tables else []:
+        sliced = [table.at(rows) for table, rows in zip(tables, slices, strict=True)]
+        block, weights = Block(numbering, sliced), np.ones(1, np.int64)
+        for table, rows, own in zip(sliced, slices, lengths, strict=True):
+            if own is not None:
+                weights = weights * block.along(table, own[rows])
+        points = grid.passing(block)
+        if points.count:
+            outputs = points.outputs(("occupancy", "limited_by")).columns
+            occupancy, limiter = (as_numpy(each.chunk(0)) for each in outputs)
+            variant = spread(points.variant(), points.shape)
+            cells = (variant * counts.shape[1] + occupancy) * counts.shape[2] + limiter
+            np.add.at(counts.reshape(-1), cells, spread(points.kept_of(weights), points.shape))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
 from occsweep.rows.files import INCOMPLETE, SUCCESS
-from occsweep.sweeps import format1
 
 # Like the two markers it is empty, since Polars refuses any other file that is not Parquet.
 LOCK = "_occsweep.lock"
@@ -16,9 +15,10 @@ LOCK = "_occsweep.lock"
 GUARD = "UNFINISHED.parquet"
 STAGE = "_occsweep_staging"
 
-_TARGET = re.compile(r"target=([a-z0-9_-]+)")
+_TARGET = re.compile(r"target=([A-Za-z0-9_-]+)")
 _PART = re.compile(r"part-(\d+)(-[0-9a-f]{8})?\.parquet")
-STAGED = re.compile(r"([a-z0-9_-]+)\.(\d+)\.[0-9a-f]{16}\.tmp")
+STAGED = re.compile(r"([A-Za-z0-9_-]+)\.(\d+)\.[0-9a-f]{16}\.tmp")
+_FORMAT_1_DRAFT = re.compile(r"\.part-\d+\.[0-9a-f]{16}\.tmp")
 # Systems and tools leave these, and hidden files, in folders that people think of as empty.
 _CLUTTER = {"lost+found", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
 
@@ -28,7 +28,7 @@ class Place(NamedTuple):
     number: int
 
 
-class Found(NamedTuple):
+class PartFile(NamedTuple):
     place: Place
     file: FileInfo
     is_tagged: bool = False
@@ -38,10 +38,10 @@ class Found(NamedTuple):
 class Contents:
     markers: set[str] = field(default_factory=set)
     targets: set[str] = field(default_factory=set)
-    parts: list[Found] = field(default_factory=list)
+    parts: list[PartFile] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
     stages: list[str] = field(default_factory=list)
-    staged: list[Found] = field(default_factory=list)
+    staged: list[PartFile] = field(default_factory=list)
     debris: list[str] = field(default_factory=list)
     # Other people's files, by their paths within the folder:
     others: list[str] = field(default_factory=list)
@@ -73,11 +73,23 @@ def survey(storage: FileSystem, root: str, outer_stage: str | None) -> Contents:
             _survey_stage(storage, f"{root}/{STAGE}", found)
         elif is_folder and (match := _TARGET.fullmatch(name)):
             _survey_target(storage, root, match[1], found)
+        elif is_folder and name[0] not in "._" and holds_a_sweep(storage, f"{root}/{name}"):
+            found.intruders.append(name)
         elif name != LOCK and not _is_clutter(name):
             found.others.append(name)
     if outer_stage and is_folder_at(storage, outer_stage):
         _survey_stage(storage, outer_stage, found)
     return found
+
+
+def holds_a_sweep(storage: FileSystem, path: str) -> bool:
+    try:
+        markers = storage.get_file_info([f"{path}/{INCOMPLETE}", f"{path}/{SUCCESS}"])
+        # Other programs write `_SUCCESS` too.
+        names = [each.base_name for each in listing(storage, path)] if markers[1].is_file else []
+    except OSError:  # we may have no rights there
+        return False
+    return bool(markers[0].is_file) or any(map(_TARGET.fullmatch, names))
 
 
 def is_folder_at(storage: FileSystem, path: str) -> bool:
@@ -92,10 +104,10 @@ def _survey_target(storage: FileSystem, root: str, target: str, found: Contents)
     for entry in listing(storage, f"{root}/target={target}"):
         name = entry.base_name
         if entry.is_file and (match := _PART.fullmatch(name)):
-            found.parts.append(Found(Place(target, int(match[1])), entry, bool(match[2])))
+            found.parts.append(PartFile(Place(target, int(match[1])), entry, bool(match[2])))
         elif name == GUARD:
             found.guards.append(f"{root}/target={target}/{GUARD}")
-        elif format1.DRAFT.fullmatch(name):
+        elif _FORMAT_1_DRAFT.fullmatch(name):
             found.debris.append(entry.path)
         elif not _is_clutter(name):
             kind = found.intruders if name.lower().endswith(".parquet") else found.others
@@ -106,7 +118,7 @@ def _survey_stage(storage: FileSystem, stage: str, found: Contents) -> None:
     found.stages.append(stage)
     for entry in listing(storage, stage):
         if entry.is_file and (match := STAGED.fullmatch(entry.base_name)):
-            found.staged.append(Found(Place(match[1], int(match[2])), entry))
+            found.staged.append(PartFile(Place(match[1], int(match[2])), entry))
 
 
 def _is_clutter(name: str) -> bool:

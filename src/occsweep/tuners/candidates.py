@@ -10,46 +10,53 @@ from numpy.typing import NDArray
 
 from occsweep.errors import BadType
 from occsweep.facts import Target
+from occsweep.spaces.columns import without_views
 
 
 class Candidates(NamedTuple):
-    names: list[str]
-    column: Callable[[str], Any]
+    columns: Mapping[str, Any]
     rows: int
     # The same kind of thing as was given, holding only some rows.
     keep: Callable[[NDArray[np.intp]], Any]
+    labels: Any = None  # pandas' index of the rows
 
-    def subset(self, rows: NDArray[np.intp]) -> "Candidates":
-        return Candidates(
-            self.names,
-            lambda name: _take(self.column(name), rows),
-            len(rows),
-            lambda kept: self.keep(rows[kept]),
-        )
+    def matched(self, key: str, values: Any) -> Any:
+        """An input with a value for each candidate, in their order. A Series goes by its index."""
+        if _is_series(values) and self.labels is not None and not values.index.equals(self.labels):
+            if not (values.index.is_unique and self.labels.isin(values.index).all()):
+                raise ValueError(
+                    f"{key} is a Series whose index does not match the candidates'; to match it by"
+                    " position, give its .to_numpy()"
+                )
+            return values.reindex(self.labels)
+        if len(values) != self.rows:
+            raise ValueError(f"{key} has {len(values)} values for {self.rows} candidates")
+        return values
+
+
+def _is_series(values: Any) -> bool:
+    return hasattr(values, "iloc") and values.ndim == 1
 
 
 def open_candidates(given: Any, target: Target) -> Candidates:
     if isinstance(given, Mapping):
-        return of_columns(given)
+        return _of_columns(given)
     if isinstance(given, Sequence) and not isinstance(given, str | bytes):
         records = [_record(each, target) for each in given]
         names = list({name: None for record in records for name in record})
-        return Candidates(
-            names,
-            lambda name: [record.get(name) for record in records],
-            len(records),
-            lambda rows: _take(given, rows),
-        )
+        columns = {name: [record.get(name) for record in records] for name in names}
+        return Candidates(columns, len(records), lambda rows: _take(given, rows))
     if hasattr(given, "columns") and hasattr(given, "__len__"):
-        names = list(getattr(given, "column_names", given.columns))
-        return Candidates(names, given.__getitem__, len(given), lambda rows: _take(given, rows))
+        columns = {name: given[name] for name in getattr(given, "column_names", given.columns)}
+        labels = given.index if hasattr(given, "iloc") else None
+        return Candidates(columns, len(given), lambda rows: _take(given, rows), labels)
     raise BadType(
         "candidates must be an Arrow table, a pandas or Polars frame, a dict of arrays or a"
         f" list, not {type(given).__name__}"
     )
 
 
-def of_columns(columns: Mapping[str, Any]) -> Candidates:
+def _of_columns(columns: Mapping[str, Any]) -> Candidates:
     lengths = {}
     for name, values in columns.items():
         if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
@@ -59,17 +66,20 @@ def of_columns(columns: Mapping[str, Any]) -> Candidates:
         raise ValueError(
             f"the columns differ in length: {lengths}; for the axes of a space, use prune_space"
         )
+    indexes = [values.index for values in columns.values() if _is_series(values)]
+    if not all(each.equals(indexes[0]) for each in indexes):
+        raise ValueError("the columns are Series with different indexes; put them in a DataFrame")
     return Candidates(
-        list(columns),
-        columns.__getitem__,
+        columns,
         max(lengths.values(), default=0),
         lambda rows: {name: _take(values, rows) for name, values in columns.items()},
+        indexes[0] if indexes else None,
     )
 
 
 def with_columns(candidates: Any, added: pa.Table, target: Target) -> Any:
     """Candidates in the same kind of container, with more columns. Objects become dicts."""
-    if clash := set(added.column_names) & set(open_candidates(candidates, target).names):
+    if clash := set(added.column_names) & set(open_candidates(candidates, target).columns):
         raise ValueError(f"the candidates already have a column {min(clash)!r}; see `columns=`")
     if isinstance(candidates, Mapping):
         return {**candidates, **added.to_pydict()}
@@ -110,6 +120,10 @@ def _take(values: Any, rows: NDArray[np.intp]) -> Any:
         return tuple(kept) if isinstance(values, tuple) else kept
     if isinstance(values, np.ndarray):
         return values.take(rows, axis=0)  # with no axis, a 2-D column would be flattened
-    if hasattr(values, "iloc") or type(values).__module__.startswith("pyarrow"):
+    if isinstance(values, pa.Table | pa.RecordBatch):
+        return values.from_arrays([_take(x, rows) for x in values.columns], schema=values.schema)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.cast(without_views(values.type)).take(rows).cast(values.type)
+    if hasattr(values, "iloc"):
         return values.take(rows)
     return values[rows]  # Polars and PyTorch

@@ -1,17 +1,27 @@
 """A restriction for Kernel Tuner 1.5."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from importlib.util import find_spec
+from itertools import product
 from math import prod
+from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from occsweep import facts
-from occsweep.facts import TargetLike
+from occsweep.facts import Target, TargetLike
 from occsweep.kernel.values import named_inputs
-from occsweep.rows.inputs import prepare
-from occsweep.tuners.verdict import Spec, best_residency, value_for, wanted
+from occsweep.spaces.conditions import conditions_of, passing
+from occsweep.spaces.grid import Block, Numbering
+from occsweep.spaces.sheet import Define, Where
+from occsweep.spaces.space import Space
+from occsweep.tuners.functions import PerCandidate
+from occsweep.tuners.verdict import Criteria, Spec
 
 _BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")
+_AT_ONCE = 1 << 12
 
 
 def restriction(
@@ -27,19 +37,21 @@ def restriction(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
+    define: Define = None,
+    where: Where = None,
     block_size_names: Sequence[str] = _BLOCK_SIZES,
     llvm: int | None = None,
 ) -> Callable[..., bool]:
-    """A function for Kernel Tuner's `restrictions=`, alone or in a list beside strings.
+    """A restriction for Kernel Tuner's `restrictions=`, alone or in a list beside strings.
 
     Parameters
     ----------
-    target, min_occupancy, llvm
+    target, min_occupancy, define, where, llvm
         As in `occsweep.prune`.
     tune_params
         The dict that Kernel Tuner gets.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
-        Each is a parameter's name, a number or a function of one configuration's dict.
+        Each is a number, a formula over the parameters, or a function of one configuration.
     block_size_names
         The parameters whose product is the default `wg_size`.
 
@@ -50,33 +62,127 @@ def restriction(
     >>> fits(256), fits(1024)
     (True, False)
     """
-    chip, least = facts.target(target, llvm=llvm), wanted(min_occupancy)
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    names = list(tune_params)
-    for key, spec in specs.items():
-        if isinstance(spec, str) and spec not in names:
-            raise ValueError(f"{key}: no parameter {spec!r}; there are {', '.join(names)}")
-    if block_size_names[0] in names:
-        specs.setdefault("wg_size", lambda p: prod(p.get(name, 1) for name in block_size_names))
+    if block_size_names[0] in tune_params:
+        specs.setdefault("wg_size", " * ".join(x for x in block_size_names if x in tune_params))
+    criteria = Criteria(specs, min_occupancy, define, where)
+    verdicts = _Verdicts(facts.target(target, llvm=llvm), tune_params, criteria)
+    return _constraint(verdicts) if find_spec("constraint") else verdicts.fits
 
-    # Kernel Tuner asks about one configuration at a time, and most share their resources.
-    @lru_cache(maxsize=1 << 16, typed=True)
-    def passes(*known: Any) -> bool:
-        inputs = {key: prepare(key, value) for key, value in zip(specs, known, strict=True)}
-        return bool(best_residency(chip, inputs, 1)[0] >= least)
 
-    # Kernel Tuner reads this function's source and takes any anonymous function in it for the
-    # restriction. It passes a configuration as values (its solver), as keywords
-    # (check_restriction) or as one dict (check_restrictions).
-    def fits(*values: Any, **params: Any) -> bool:
+class _Verdicts:
+    """Kernel Tuner asks about one configuration at a time, so many are judged at once and kept."""
+
+    def __init__(self, target: Target, params: Mapping[str, Any], criteria: Criteria) -> None:
+        self._target, self._criteria = target, criteria
+        self._params = {name: list(values) for name, values in params.items()}
+        sheet = criteria.space(target, self._params, is_listed=False).sheet
+        self.has_functions = bool(sheet.functions)
+        self.read: list[str] = []  # the parameters that decide a verdict, as far as is known
+        self.known: dict[Any, bool] = {}
+        self._also_read({*sheet.read_by_all.columns, *sheet.read_by_inputs.columns, "wave_size"})
+
+    def _also_read(self, names: set[str]) -> None:
+        read = [name for name in self._params if name in names or name in self.read]
+        if (read := read or list(self._params)[:1]) != self.read:
+            self.read, self.key_of, self.known = read, itemgetter(*read), {}
+
+    def fits(self, *values: Any, **params: Any) -> bool:
+        """Kernel Tuner passes a configuration as values, as keywords or as one dict."""
         if len(values) == 1 and isinstance(values[0], Mapping):
             params = dict(values[0])
-        elif len(values) == len(names):
-            params = dict(zip(names, values, strict=True))
+        elif len(values) == len(self._params):
+            params = dict(zip(self._params, values, strict=True))
         elif values:
             raise ValueError("the restriction was made for other tune_params than are being tuned")
-        return passes(*(value_for(spec, params) for spec in specs.values()))
+        return self.of(params)
 
-    return fits
+    def of(self, params: Mapping[str, Any]) -> bool:
+        """True too while a parameter that matters is not yet chosen."""
+        while params.keys() >= set(self.read):
+            try:
+                return self.known[self.key_of(params)]
+            except KeyError:
+                self._judge_around(params)
+            except TypeError:  # a value that is no key, such as a list
+                return all(self._judge({**params}, {}))
+        return True
+
+    def _judge_around(self, params: Mapping[str, Any]) -> None:
+        free: dict[str, list[Any]] = {}
+        for name in reversed(self.read):
+            fits = prod(map(len, free.values())) * len(self._params[name]) <= _AT_ONCE
+            if fits and params[name] in self._params[name]:
+                free[name] = self._params[name]
+        read = self.read
+        try:
+            verdicts = self._judge(params, free)
+        except Exception:  # perhaps at a neighbour, which another restriction will rule out
+            free = {}
+            verdicts = self._judge(params, free)
+        if read == self.read:
+            keys = product(*(free.get(name, [params[name]]) for name in read))
+            self.known.update(
+                zip(keys if read[1:] else (x for (x,) in keys), verdicts, strict=True)
+            )
+
+    def _judge(self, params: Mapping[str, Any], free: Mapping[str, list[Any]]) -> list[bool]:
+        """For the product of the `free` parameters, with the others as in `params`."""
+        axes = {x: free.get(x, [params.get(x, values[0])]) for x, values in self._params.items()}
+        space = self._criteria.space(self._target, axes, is_listed=False)
+        numbering = Numbering({name: len(values) for name, values in axes.items()})
+        block = Block(numbering, [numbering.table(x, range(len(axes[x]))) for x in axes])
+        verdicts = np.zeros(block.shape, bool)
+        try:
+            kept = passing(block.points(space), conditions_of(space))
+            verdicts.flat[kept.kept_rows()] = True
+        except Exception:
+            if self._note_what_functions_read(space):  # it was given a stand-in for that
+                return []
+            raise
+        self._note_what_functions_read(space)
+        listed: list[bool] = verdicts.ravel().tolist()
+        return listed
+
+    def _note_what_functions_read(self, space: Space) -> bool:
+        """Returns whether that is more than was known."""
+        before = self.read
+        for function in space.functions.values():
+            assert isinstance(function, PerCandidate)
+            self._also_read(set(function.axes_read))
+        return self.read != before
+
+
+def _constraint(verdicts: _Verdicts) -> Any:
+    """Kernel Tuner's solver calls a function only once every parameter is chosen.
+
+    It asks a constraint after each choice, so that can rule out a whole branch, as a string does.
+    """
+    from constraint import FunctionConstraint
+
+    class Fits(FunctionConstraint):  # type: ignore[misc]
+        def __call__(self, *values: Any, **params: Any) -> bool:
+            if len(values) != 4 or type(values[2]) is not dict:
+                return verdicts.fits(*values, **params)
+            chosen = values[2]  # the solver passes variables, domains, assignments and a flag
+            try:
+                return verdicts.known[verdicts.key_of(chosen)]
+            except (KeyError, TypeError):
+                return verdicts.of(chosen)
+
+        def preProcess(self, variables: Any, domains: Any, constraints: Any, by_name: Any) -> None:
+            """The solver starts with the parameters that have the most constraints."""
+            with suppress(Exception):  # this shows what the functions read
+                verdicts.of({name: values[0] for name, values in domains.items()})
+            for name in variables:
+                if name in verdicts.read:
+                    by_name[name].append((self, variables))
+                elif not verdicts.has_functions:
+                    by_name[name].remove((self, variables))
+
+        def __deepcopy__(self, memo: Any) -> Any:
+            return self
+
+    return Fits(verdicts.fits)

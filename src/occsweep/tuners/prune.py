@@ -1,32 +1,36 @@
 """`prune` and `why_pruned` for listed candidates, and `prune_space` for the product of axes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from occsweep import facts
-from occsweep.errors import BadValue
-from occsweep.facts import Target, TargetLike
-from occsweep.kernel.columns import ColumnChoice, choose_columns
+from occsweep.facts import Target, Targets
+from occsweep.kernel.columns import INPUTS, ColumnChoice, choose_columns, listed_columns
 from occsweep.kernel.values import named_inputs
-from occsweep.rows.route import Kernels, plain_output_schema, results
-from occsweep.rows.targets import RowTargets
+from occsweep.rows.arrays import from_numpy, plain
+from occsweep.rows.route import plain_output_schema
 from occsweep.spaces.axes import verbatim
-from occsweep.spaces.grid import Grid
-from occsweep.tuners.candidates import Candidates, of_columns, open_candidates, with_columns
-from occsweep.tuners.reasons import reasons
-from occsweep.tuners.resources import Judged, Resources
-from occsweep.tuners.verdict import Spec, wanted
+from occsweep.spaces.buffers import spread, taken
+from occsweep.spaces.columns import without_views
+from occsweep.spaces.conditions import Condition, best_occupancy, conditions_of, resource_limits
+from occsweep.spaces.grid import Block
+from occsweep.spaces.points import Points
+from occsweep.spaces.search import MAX_ROWS, Search, sample
+from occsweep.spaces.sheet import Define, Where
+from occsweep.spaces.space import Space, check_no_axis_is_a_fact
+from occsweep.tuners.candidates import Candidates, open_candidates, with_columns
+from occsweep.tuners.reasons import shortfalls
+from occsweep.tuners.verdict import Criteria, Spec
 
 Listed = TypeVar("Listed")
 
 
 def prune(
-    target: TargetLike,
+    target: Targets,
     candidates: Listed,
     min_occupancy: int = 1,
     *,
@@ -38,9 +42,10 @@ def prune(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
-    where: str | None = None,
+    define: Define = None,
+    where: Where = None,
     columns: ColumnChoice = None,
-    per_candidate: bool = False,
+    per_candidate: bool = True,
     llvm: int | None = None,
 ) -> Listed:
     """The candidates that can launch, unchanged and in the same kind of container.
@@ -48,7 +53,8 @@ def prune(
     Parameters
     ----------
     target
-        A name, such as "gfx942" or "MI300X", or a `Target`.
+        A name, such as "gfx942" or "MI300X", or a `Target`. With several, as in `targets`, a
+        candidate must pass on each.
     candidates
         An Arrow table, a pandas or Polars frame, a dict of arrays, or a list of dicts,
         dataclasses, named tuples or `triton.Config`.
@@ -56,14 +62,18 @@ def prune(
         Also drop those with a lower `resident_occupancy`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         The inputs of `occupancy`. Each is a column's name, a number, a formula like "BM * BK * 2"
-        or a function of the columns; by default, the column of its own name. What is unknown
+        or a function of one candidate; by default, the column of its own name. What is unknown
         never prunes.
+    define
+        Formulas of your own, by name, for other formulas to use.
     where
-        A formula; also drop the candidates for which it is false.
+        A formula, or a list of them; also drop the candidates for which one is false.
     columns
-        Outputs to add to the survivors, as in `evaluate`. Objects then come back as dicts.
+        What to add to the survivors: outputs, inputs, and names in `define`. With several
+        targets, those that depend on it are named like "workgroups_gfx942". Objects then come
+        back as dicts.
     per_candidate
-        The functions are written for one candidate, and not for whole NumPy columns.
+        If false, the functions get whole NumPy columns, and must be written for that.
     llvm
         The release whose rule for waves-per-eu requests applies; by default the newest.
 
@@ -72,24 +82,25 @@ def prune(
     >>> tiles = [{"tile": (128, 64), "dtype": "fp32"}, {"tile": (256, 128), "dtype": "fp32"}]
     >>> def lds(c):
     ...     return c["tile"][0] * c["tile"][1] * (4 if "fp32" in c["dtype"] else 2)
-    >>> occsweep.prune("gfx942", tiles, lds=lds, per_candidate=True)
+    >>> occsweep.prune("gfx942", tiles, lds=lds)
     [{'tile': (128, 64), 'dtype': 'fp32'}]
     """
-    chip, least = facts.target(target, llvm=llvm), wanted(min_occupancy)
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    listed = open_candidates(candidates, chip)
-    judged = _judge(chip, listed, specs, where, per_candidate)
-    passing = np.flatnonzero(judged.best >= least)
-    kept: Listed = listed.keep(judged.numbers(passing))
+    criteria = Criteria(specs, min_occupancy, define, where, per_candidate)
+    judged = _Judged(facts.select(target, llvm, by_product=True), candidates, criteria)
+    for condition in judged.conditions:
+        judged.apply(condition)
+    judged.check()
+    kept: Listed = judged.listed.keep(judged.rows)
     if columns is not None:
-        kept = with_columns(kept, _outputs(chip, judged, passing, columns), chip)
+        kept = with_columns(kept, judged.columns(columns), judged.targets[0])
     return kept
 
 
 def why_pruned(
-    target: TargetLike,
+    target: Targets,
     candidates: object,
     min_occupancy: int = 1,
     *,
@@ -101,16 +112,19 @@ def why_pruned(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
-    where: str | None = None,
+    define: Define = None,
+    where: Where = None,
     columns: ColumnChoice = None,
-    per_candidate: bool = False,
+    per_candidate: bool = True,
     llvm: int | None = None,
 ) -> pa.Table:
     """For each candidate: `kept`, its best `resident_occupancy`, and the `reason` if dropped.
 
+    With several targets, the figure is the lowest, and the reason names the first that fails.
+
     Parameters
     ----------
-    target, candidates, min_occupancy, where, columns, per_candidate, llvm
+    target, candidates, min_occupancy, define, where, columns, per_candidate, llvm
         As in `prune`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         As in `prune`.
@@ -120,29 +134,42 @@ def why_pruned(
     >>> occsweep.why_pruned("gfx942", {"lds": [1024, 70000]})["reason"].to_pylist()
     [None, 'cannot launch: more than 65536 bytes of LDS']
     """
-    chip, least = facts.target(target, llvm=llvm), wanted(min_occupancy)
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    listed = open_candidates(candidates, chip)
-    judged = _judge(chip, listed, specs, where, per_candidate)
-    every = np.arange(len(judged.best))
-    why = pa.array(reasons(chip, judged.inputs, judged.best, least), pa.string())
-    found = {"kept": judged.best >= least, "resident_occupancy": judged.best, "reason": why}
-    if columns is not None:
-        outputs = _outputs(chip, judged, every, columns)
-        found |= {name: outputs[name] for name in outputs.column_names if name not in found}
+    criteria = Criteria(specs, min_occupancy, define, where, per_candidate)
+    judged = _Judged(facts.select(target, llvm, by_product=True), candidates, criteria)
+    why = np.full(judged.listed.rows, None, object)
+    for condition in judged.conditions:
+        if condition.formula:
+            rows, holds = judged.rows, judged.apply(condition)
+            reason = f"fails the condition {condition.formula.text}"
+            why[rows[~holds]] = judged.prefix(condition) + reason
     # Those that `where` drops are not judged, and so have nulls.
-    places = np.full(listed.rows, -1)
-    places[judged.numbers(every)] = every
-    table = pa.table(found).take(pa.array(places, mask=places < 0))
-    table = table.set_column(0, "kept", table["kept"].fill_null(False))
-    why = pc.if_else(places < 0, f"fails the condition {where}", table["reason"])
-    return table.set_column(2, "reason", why)
+    places = np.full(judged.listed.rows, -1)
+    places[judged.rows] = np.arange(len(judged.rows))
+    rows, lowest = judged.rows, np.full(len(judged.rows), facts.MAX_VALUE, np.int32)
+    for points in judged.points.values():
+        lowest = np.minimum(lowest, best_occupancy(points).data)
+    added = pa.table({}) if columns is None else judged.columns(columns)
+    for condition in judged.conditions:
+        if not condition.formula:
+            rows, points = judged.rows, judged.points[condition.space]
+            is_short = ~judged.apply(condition)
+            prefix = judged.prefix(condition)
+            why[rows[is_short]] = [prefix + each for each in shortfalls(points.keep(is_short))]
+    judged.check()
+    taken = pa.array(places, mask=places < 0)
+    found = {
+        "kept": np.isin(np.arange(len(why)), judged.rows),
+        "resident_occupancy": from_numpy(lowest).take(taken),
+        "reason": pa.array(why, pa.string()),
+    }
+    return pa.table(found | {x: added[x].take(taken) for x in added.column_names if x not in found})
 
 
 def prune_space(
-    target: TargetLike,
+    target: Targets,
     axes: Mapping[str, Any],
     min_occupancy: int = 1,
     *,
@@ -154,10 +181,12 @@ def prune_space(
     lds: Spec = None,
     waves_per_eu_min: Spec = None,
     waves_per_eu_max: Spec = None,
-    where: str | None = None,
+    define: Define = None,
+    where: Where = None,
     columns: ColumnChoice = None,
-    per_candidate: bool = False,
+    per_candidate: bool = True,
     chunk_rows: int = 1 << 17,
+    max_rows: int = MAX_ROWS,
     llvm: int | None = None,
 ) -> Iterator[pa.Table]:
     """The survivors of `prune` on a product of axes, as tables, none of them empty.
@@ -166,7 +195,7 @@ def prune_space(
 
     Parameters
     ----------
-    target, min_occupancy, where, columns, per_candidate, llvm
+    target, min_occupancy, define, where, columns, per_candidate, llvm
         As in `prune`.
     axes
         Each axis by name: a list, a range or an array, or text like "0:max:1k".
@@ -174,6 +203,8 @@ def prune_space(
         As in `prune`, with the axes as the columns.
     chunk_rows
         The most rows in one table.
+    max_rows
+        Refuse a space in which more points than this must be tested for one table.
 
     Examples
     --------
@@ -181,7 +212,6 @@ def prune_space(
     >>> max(next(space)["lds"].to_pylist())
     8192
     """
-    chip, least = facts.target(target, llvm=llvm), wanted(min_occupancy)
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
@@ -189,45 +219,135 @@ def prune_space(
         raise ValueError(f"`chunk_rows=` must be at least 1, not {chunk_rows}")
     if not axes:
         raise ValueError("the space has no axes")
-    grid = Grid({name: verbatim(name, axis, chip) for name, axis in axes.items()})
-    starts = range(0, grid.rows, chunk_rows)
-    chunks = grid.chunks(starts)
-    resources = Resources(chip, list(axes), specs, where, per_candidate)
+    check_no_axis_is_a_fact(axes.keys() - {"wave_size"}, "make a `what_if` target for each value")
+    targets = facts.select(target, llvm, by_product=True)
+    values = {name: verbatim(name, axis, _tightest(targets, name)) for name, axis in axes.items()}
+    criteria = Criteria(specs, min_occupancy, define, where, per_candidate)
+    spaces = [criteria.space(each, values, is_listed=False) for each in targets]
+    # Every target reads the same axes and functions, and so shares what those have worked out.
+    shared = spaces[0]
+    spaces[1:] = [
+        replace(x, columns=shared.columns, functions=shared.functions) for x in spaces[1:]
+    ]
+    conditions = _conditions(spaces)
+    for space in spaces:
+        own = [each for each in conditions if each.space is space]
+        conditions += resource_limits(space, own, space.sheet.inputs)
+    names = [] if columns is None else _chosen(spaces[0], columns)
+    if clash := {*names} & {*axes}:
+        raise ValueError(f"the candidates already have a column {min(clash)!r}; see `columns=`")
 
-    def survivors() -> Iterator[pa.Table]:
-        for start, chunk in zip(starts, chunks, strict=True):
-            listed = of_columns(chunk)
-            try:
-                judged = resources.judge(listed)
-            except BadValue as error:
-                raise BadValue(error.column, start + (error.row or 0), error.problem) from None
-            passing = np.flatnonzero(judged.best >= least)
-            if not len(passing):
-                continue
-            kept = pa.table(listed.keep(judged.numbers(passing)))
-            if columns is not None:
-                kept = with_columns(kept, _outputs(chip, judged, passing, columns), chip)
-            yield kept
+    def survivors(block: Block) -> pa.Table:
+        arrays = {name: _axis_column(block, name, axis) for name, axis in values.items()}
+        arrays |= _added([block.points(space) for space in spaces], names)
+        return pa.Table.from_arrays(list(arrays.values()), list(map(str, arrays)))
 
-    return survivors()
-
-
-def _judge(
-    target: Target,
-    listed: Candidates,
-    specs: Mapping[str, Spec],
-    where: str | None,
-    per_candidate: bool,
-) -> Judged:
-    if not listed.rows:  # an empty list has no columns for formulas to read
-        return Judged(None, {}, np.zeros(0, np.int32))
-    return Resources(target, listed.names, specs, where, per_candidate).judge(listed)
+    return map(survivors, Search(spaces[0], conditions, max_rows).points(chunk_rows))
 
 
-def _outputs(
-    target: Target, judged: Judged, rows: NDArray[np.intp], columns: ColumnChoice
-) -> pa.Table:
-    chosen = choose_columns(columns, judged.inputs)
-    every_row = RowTargets((target,), np.zeros(len(judged.best), np.int32))
-    outputs = results(Kernels(every_row, judged.inputs).take(rows), chosen)
-    return outputs.cast(plain_output_schema(chosen))
+def _tightest(targets: Sequence[Target], name: str) -> Target:
+    """The target that decides an input's `max`, since a point must pass on all."""
+    return min(targets, key=lambda x: INPUTS[name].limit(x.hardware) if name in INPUTS else 0)
+
+
+def _axis_column(block: Block, name: str, axis: Any) -> pa.Array:
+    if isinstance(axis, np.ndarray):
+        return from_numpy(spread(taken(axis, block.positions(name)), block.shape))
+    positions = from_numpy(spread(block.positions(name), block.shape))
+    return axis.cast(without_views(axis.type)).take(positions)
+
+
+def _conditions(spaces: Sequence[Space]) -> list[Condition]:
+    """Those of `where` first. One that is the same on every target is listed once."""
+    found = [
+        condition
+        for space in spaces
+        for condition in conditions_of(space)
+        if space is spaces[0] or condition.reads.facts or condition.reads.outputs
+    ]
+    return sorted(found, key=lambda each: (each.formula is None, each.calls_functions))
+
+
+def _chosen(space: Space, columns: ColumnChoice) -> list[str]:
+    sheet = space.sheet
+    names: list[str] = []
+    for name in listed_columns(columns):
+        if name in INPUTS and name not in sheet.inputs:
+            raise ValueError(f"`columns=` names the input {name}, which is not given")
+        is_own = name in sheet.inputs or name in sheet.defined
+        names += [name] if is_own else choose_columns([name], sheet.inputs)
+    return list(dict.fromkeys(names or choose_columns([], ())))
+
+
+def _added(on_each_target: Sequence[Points], names: Sequence[str]) -> dict[str, pa.Array]:
+    added = {}
+    for points in on_each_target:
+        space, sheet = points.space, points.space.sheet
+        outputs = tuple(name for name in names if name not in (*sheet.inputs, *sheet.defined))
+        table = points.outputs(outputs).cast(plain_output_schema(outputs)) if outputs else None
+        for name in names:
+            if table is not None and name in outputs:
+                column = table[name].combine_chunks()
+            elif name in INPUTS:
+                column = points.column(name, pa.int32())
+            else:
+                probe = points if space.is_listed or space.functions else sample(space)
+                column = points.column(name, kind := probe.type_of(name))
+                column = column.cast(pa.string()) if pa.types.is_dictionary(kind) else column
+            reads = sheet.reads(name)
+            differs = len(on_each_target) > 1 and (name in outputs or reads.facts or reads.outputs)
+            added[f"{name}_{space.variants.target}" if differs else name] = column
+    return added
+
+
+class _Judged:
+    """Listed candidates, as the conditions drop them. `rows` numbers those that are left."""
+
+    def __init__(self, targets: Sequence[Target], candidates: Any, criteria: Criteria) -> None:
+        self.targets = targets
+        opened = [open_candidates(candidates, target) for target in targets]
+        self.listed, self.rows = opened[0], np.arange(opened[0].rows)
+        spaces = [_listed_space(*pair, criteria) for pair in zip(targets, opened, strict=True)]
+        self.points = {space: Points.listed(space, len(self.rows)) for space in spaces}
+        self.conditions = _conditions(spaces)
+        self._faulty: list[Condition] = []
+
+    def apply(self, condition: Condition) -> Any:
+        """Returns which of the rows that were left it keeps."""
+        if not len(self.rows):
+            return np.zeros(0, bool)
+        holds, faults = condition.test(self.points[condition.space])
+        holds = spread(holds, self.rows.shape)
+        self._faulty += [] if faults is None else [condition]
+        self.points = {space: points.keep(holds) for space, points in self.points.items()}
+        self.rows = self.rows[holds]
+        return holds
+
+    def check(self) -> None:
+        """Raise if a formula fails for a candidate that no condition drops."""
+        for condition in self._faulty:
+            points = self.points[condition.space]
+            points.check(condition.test(points)[1])
+
+    def columns(self, columns: ColumnChoice) -> pa.Table:
+        on_each = list(self.points.values())
+        return pa.table(_added(on_each, _chosen(on_each[0].space, columns)))
+
+    def prefix(self, condition: Condition) -> str:
+        is_own = len(self.targets) > 1 and (condition.reads.facts or condition.reads.outputs)
+        return f"on {condition.space.variants.target}, " if is_own else ""
+
+
+def _listed_space(target: Target, listed: Candidates, criteria: Criteria) -> Space:
+    if not listed.rows and not listed.columns:  # there are no columns for formulas to read
+        nothing = dict.fromkeys(criteria.define or (), 0)
+        criteria = Criteria(dict.fromkeys([*criteria.specs, "lds"], 1), 1, nothing)
+    specs = {
+        key: listed.matched(key, spec) if _is_a_list(spec) else spec
+        for key, spec in criteria.specs.items()
+    }
+    return criteria._replace(specs=specs).space(target, listed.columns, is_listed=True)
+
+
+def _is_a_list(spec: Spec) -> bool:
+    return isinstance(plain(spec), Sized) and not isinstance(spec, str)

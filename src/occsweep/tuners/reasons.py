@@ -1,17 +1,15 @@
 """Why candidates are dropped, in words."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.facts import Target
 from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import NONE, REQUEST_INPUTS
-from occsweep.rows.inputs import Input, checked
-from occsweep.rows.route import Kernels, results
-from occsweep.tuners.verdict import best_residency
+from occsweep.spaces.buffers import spread
+from occsweep.spaces.conditions import best_occupancy
+from occsweep.spaces.points import Points
 
+_SIZES = ("wg_size", "wg_min")
 _RESOURCES = {
     "VGPRs": ("vgprs", "agprs"),
     "SGPRs": ("sgprs",),
@@ -20,45 +18,38 @@ _RESOURCES = {
 }
 
 
-def reasons(
-    target: Target, inputs: Mapping[str, Input], best: NDArray[np.int32], least: int
-) -> list[str | None]:
-    """For each candidate whose `best` is below `least`: what blocks it, or is too much alone."""
-    rows = len(best)
-    sizes = {key: inputs[key] for key in ("wg_size", "wg_min") if key in inputs}
-    blocked = _blocked_by(target, inputs, rows)
+def shortfalls(points: Points) -> list[str]:
+    """For points below their space's `min_occupancy`: what blocks each, or is too much alone."""
+    space, least = points.space, points.space.min_occupancy
 
-    def falls_short(keys: tuple[str, ...]) -> NDArray[np.bool_]:
-        alone = sizes | {key: inputs[key] for key in keys if key in inputs}
-        return best_residency(target, alone, rows) < least
+    def figures(keys: tuple[str, ...]) -> NDArray[np.int32]:
+        return spread(best_occupancy(points, (*_SIZES, *keys)).data, points.shape)
 
-    by_size = falls_short(())
-    by_resource = {name: falls_short(keys) for name, keys in _RESOURCES.items()}
-    phrases = {name: why_blocked(target, name) for name in set(blocked) if name}
+    best = figures(tuple(key for keys in _RESOURCES.values() for key in keys))
+    by_size = figures(()) < least
+    by_resource = {name: figures(keys) < least for name, keys in _RESOURCES.items()}
+    blocked = list(zip(spread(points.variant(), points.shape), _blocked_by(points), strict=True))
+    phrases = {(n, x): why_blocked(space.variants.each[n], x) for n, x in set(blocked) if x}
 
     def reason(row: int) -> str:
-        if blocker := blocked[row]:
-            cause = phrases[blocker]
-        elif by_size[row]:
-            cause = "workgroup size"
-        else:
-            culprits = [name for name, short in by_resource.items() if short[row]]
-            cause = " and ".join(culprits) or "resources together"
+        culprits = [name for name, is_short in by_resource.items() if is_short[row]]
+        cause = "workgroup size" if by_size[row] else " and ".join(culprits) or "resources together"
+        number, blocker = blocked[row]
+        cause = phrases[number, blocker] if blocker else cause
         if best[row] == 0:
             return f"cannot launch: {cause}"
         return f"resident occupancy is {best[row]}, below {least}, for its {cause}"
 
-    return [reason(row) if short else None for row, short in enumerate(best < least)]
+    return [reason(row) for row in range(points.count)]
 
 
-def _blocked_by(target: Target, inputs: Mapping[str, Input], rows: int) -> list[str | None]:
+def _blocked_by(points: Points) -> list[str | None]:
     """If the smallest size cannot launch, none can."""
-    smallest = np.ones(rows, np.int32)
-    for key in ("wg_size", "wg_min"):
+    inputs, smallest = points.inputs()[0], np.ones(1, np.int32)
+    for key in _SIZES:
         if key in inputs:
-            size = checked(key, inputs[key])
-            smallest = np.where(size == NONE, smallest, size)
+            smallest = np.where(inputs[key] == NONE, smallest, inputs[key])
     counts = {key: inputs[key] for key in ("vgprs", "agprs", "sgprs", "lds") if key in inputs}
-    kernels = Kernels.on(target, counts | {"wg_size": Input(smallest, checked=True)})
-    blocked: list[str | None] = results(kernels, ["blocked_by"])["blocked_by"].to_pylist()
+    table, _ = points.run(counts | {"wg_size": smallest}, ["blocked_by"], points.shape)
+    blocked: list[str | None] = table["blocked_by"].to_pylist()
     return blocked

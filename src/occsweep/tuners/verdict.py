@@ -1,19 +1,27 @@
-"""The most resident occupancy that a candidate can have, given what is known of it."""
+"""From what a tuner's user says about the candidates to a space that can judge them."""
 
+import ast
+import warnings
 from collections.abc import Callable, Mapping, Sized
-from typing import Any, SupportsFloat
+from functools import partial
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
-from numpy.typing import NDArray
 
+from occsweep import facts
 from occsweep.facts import Target
-from occsweep.kernel.columns import NONE, REQUEST_INPUTS
 from occsweep.kernel.values import check_value
-from occsweep.rows.inputs import Input, checked
-from occsweep.rows.route import Kernels, results
-from occsweep.tuners import functions
+from occsweep.rows.arrays import plain
+from occsweep.spaces.columns import Column, is_unknown
+from occsweep.spaces.evaluation import Value
+from occsweep.spaces.points import Points
+from occsweep.spaces.sheet import Define, Sheet, Where
+from occsweep.spaces.space import Space
+from occsweep.spaces.syntax import of_tree, parse
+from occsweep.spaces.variants import Variants
+from occsweep.tuners.functions import PerCandidate, on_whole_columns
 
-# A column's name, a formula, a number, a function of the candidates, or a value for each.
+# A column's name, a formula, a number, a function of a candidate, or a value for each.
 Spec = str | SupportsFloat | Callable[[Any], Any] | Sized | None
 
 
@@ -22,25 +30,67 @@ def wanted(min_occupancy: int) -> int:
     return max(check_value("min_occupancy", min_occupancy), 1)
 
 
-def best_residency(target: Target, inputs: Mapping[str, Input], rows: int) -> NDArray[np.int32]:
-    """A candidate with a range of sizes may be launched at any of them, so the best counts."""
-    column = "resident_occupancy_max" if "wg_min" in inputs else "resident_occupancy"
-    inputs = dict(inputs)
-    # Whether a request is honored depends on the size, so it counts only where there is one size.
-    for key in inputs.keys() & REQUEST_INPUTS:
-        request = np.where(_has_one_size(inputs), checked(key, inputs[key]), NONE)
-        inputs[key] = Input(np.broadcast_to(request, rows).astype(np.int32), checked=True)
-    figures = results(Kernels.on(target, inputs), [column])[column].to_numpy()
-    return np.broadcast_to(figures, rows)
+class Criteria(NamedTuple):
+    """How to get each input, which is else the column of its name, and what must hold."""
+
+    specs: Mapping[str, Spec]
+    min_occupancy: int
+    define: Define = None
+    where: Where = None
+    per_candidate: bool = True
+
+    def space(self, target: Target, given: Mapping[str, Any], is_listed: bool) -> Space:
+        """`given` has the axes, or the columns of listed candidates."""
+        columns = {name: Column(name, values) for name, values in given.items()}
+        formulas = {}
+        functions: dict[str, Callable[[Points], Value]] = {}
+        for key, spec in self.specs.items():
+            tree: ast.expr
+            if callable(spec):
+                whole = partial(on_whole_columns, key, spec)
+                functions[key] = PerCandidate(key, spec) if self.per_candidate else whole
+                continue
+            if isinstance(spec, str) and spec not in columns:
+                formulas[key] = parse(key, spec)
+                continue
+            if isinstance(spec, str):
+                tree = ast.Name(spec)
+            elif isinstance(plain(spec), Sized):
+                if not is_listed:
+                    raise ValueError(f"{key} is a list; to try each of its values, make it an axis")
+                columns[f"#{key}"], tree = Column(key, spec), ast.Name(f"#{key}")
+            elif is_unknown(plain(spec)):
+                continue
+            else:
+                tree = ast.Constant(check_value(key, plain(spec)))
+            formulas[key] = of_tree(tree, "")
+        sheet = Sheet(columns, formulas, self.define, self.where, functions)
+        if not sheet.inputs and not sheet.where:
+            warnings.warn(
+                "nothing to judge the candidates by: no column is named like an input, and none of"
+                " `wg_size=`, `vgprs=`, `lds=`... is given",
+                stacklevel=4,
+            )
+        return Space(
+            columns,
+            sheet,
+            _modes(target, columns.get("wave_size")),
+            min_occupancy=wanted(self.min_occupancy),
+            is_pruning=True,
+            is_listed=is_listed,
+            functions=functions,
+        )
 
 
-def _has_one_size(inputs: Mapping[str, Input]) -> Any:
-    top, bottom = (checked(k, inputs[k]) if k in inputs else NONE for k in ("wg_size", "wg_min"))
-    return (top != NONE) & ((bottom == NONE) | (bottom == top))
-
-
-def value_for(spec: Spec, params: Mapping[str, Any]) -> Any:
-    """An input for one configuration, from a parameter's name, a function or a number."""
-    if isinstance(spec, str):
-        return functions.capped(params[spec])
-    return functions.capped(spec(params) if callable(spec) else spec)
+def _modes(target: Target, wave_sizes: Column | None) -> Variants:
+    """A column `wave_size` chooses each candidate's mode. Where it is null, the target does."""
+    if wave_sizes is None or not len(wave_sizes):
+        return Variants(target, {})
+    value = wave_sizes.at(np.arange(len(wave_sizes)))
+    if value.labels is not None:
+        raise ValueError(f"the column wave_size holds {value.labels[0]!r}; it must be 32 or 64")
+    known = np.where(value.faults if value.faults is not None else 0, target.wave_size, value.data)
+    sizes = np.unique(known).tolist()
+    for size in sizes:
+        facts.target(target, wave_size=size)  # raises if the processor has no such mode
+    return Variants(target, {"wave_size": sizes}, axis="wave_size")

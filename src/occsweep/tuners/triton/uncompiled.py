@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep import facts
-from occsweep.facts import MAX_WG_SIZE, TargetLike
+from occsweep.facts import MAX_WG_SIZE, Target, TargetLike
+from occsweep.kernel.columns import INPUTS
 from occsweep.rows.evaluate import evaluate
+from occsweep.spaces.points import Points
 from occsweep.tuners.triton.configs import DEFAULT_OPTIONS, launch_target, settings
 from occsweep.tuners.triton.versions import caps_waves_per_eu
-from occsweep.tuners.verdict import Spec, value_for, wanted
+from occsweep.tuners.verdict import Criteria, Spec, wanted
 
 
 def early_config_prune(
@@ -29,7 +32,8 @@ def early_config_prune(
     min_occupancy
         Also drop configurations with a lower `resident_occupancy`.
     lds
-        A number, or a function of a dict of the configuration and the kernel's arguments.
+        A number, a formula over the configuration and the kernel's arguments, or a function
+        of a dict of those.
         It must never exceed the real LDS, which can be half of what a tile formula says.
     llvm
         The release whose rule for waves-per-eu requests applies; by default the newest.
@@ -52,7 +56,7 @@ def early_config_prune(
         options = [launch | settings(config) for config in configs]
         on = [launch_target(chip, each) for each in options]
         sizes = [each["num_warps"] * t.wave_size for each, t in zip(options, on, strict=True)]
-        floors = [value_for(lds, each) or 0 for each in options]
+        floors = _least_lds(lds, options, on)
         waves = [each.get("waves_per_eu") if capped else None for each in options]
         # Triton compiles for 1..size, and launches with exactly that size.
         known: dict[str, Any] = {"wg_min": 1, "wg_size": sizes, "lds": floors}
@@ -70,6 +74,25 @@ def early_config_prune(
         return _best(configs, merits)
 
     return prune
+
+
+def _least_lds(lds: Spec, options: list[dict[str, Any]], on: Sequence[Target]) -> list[int]:
+    """For each configuration, on its own target. What is not known counts as 0."""
+    found = [0] * len(options)
+    for target in set(on) if lds is not None else ():
+        rows = [row for row, each in enumerate(on) if each == target]
+        columns: dict[str, list[Any]]
+        spec: Spec
+        if callable(lds):  # it gets a plain dict, in which an argument may well be None
+            columns, spec = {"lds": [lds(options[row]) for row in rows]}, "lds"
+        else:
+            names = {name for row in rows for name in options[row]} - {*INPUTS, "wave_size"}
+            columns, spec = {x: [options[row].get(x) for row in rows] for x in names}, lds
+        space = Criteria({"lds": spec}, 1).space(target, columns, is_listed=True)
+        values = Points.listed(space, len(rows)).column("lds", pa.int32()).to_pylist()
+        for row, value in zip(rows, values, strict=True):
+            found[row] = value or 0
+    return found
 
 
 def _best(configs: Sequence[Any], merits: Sequence[tuple[int, bool, int]]) -> list[Any]:

@@ -1,0 +1,319 @@
+"""Finding the points of a space that pass its conditions, without visiting the rest.
+
+Each axis starts as a table of its own. The condition that promises the smallest result then joins
+the tables that it reads, and keeps the points that pass, until no condition is left. Tables that no
+condition ties together are never joined, so the answer is a product of tables.
+
+Where a table would not fit in memory, the space is cut into boxes, and each is solved in turn.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occsweep.spaces.buffers import empty, spread, taken
+from occsweep.spaces.conditions import Condition, passing
+from occsweep.spaces.grid import Block, Numbering, Table, blocks
+from occsweep.spaces.points import Points
+from occsweep.spaces.space import Space
+
+MAX_ROWS = 10**11
+MAX_TABLE = 1 << 23
+_PARTIAL_TABLE = 1 << 20  # one that is joined again goes on in pieces of this size
+_BLOCK = 1 << 17  # points tested at once, which stay in the cache
+_NO_PLAN_NEEDED = 1 << 15
+_WORTH_A_BOUND = 1 << 22
+_SAMPLE = 1024
+_FEWEST_HITS = 8  # for an estimate that can be trusted
+_TESTING_TO_KEEPING = 0.05  # what it costs to test a point, against keeping one
+
+Box = Mapping[str, range]  # some positions on each axis
+
+
+class Piece(NamedTuple):
+    """The passing points in a box. They are the product of `tables`, each of which ascends."""
+
+    box: Box
+    tables: list[Table]
+    # Conditions that had a fault at some point. It is an error unless another drops that point.
+    unsettled: list[Condition]
+
+    @property
+    def size(self) -> int:
+        return prod(table.size for table in self.tables)
+
+
+class _TooLarge(NamedTuple):
+    axes: Sequence[str]
+    size: int  # an estimate
+
+
+class Search:
+    """The points that pass `conditions`, which may be those of several targets' spaces."""
+
+    def __init__(self, space: Space, conditions: Sequence[Condition], limit: int) -> None:
+        self.space, self._conditions, self._limit = space, conditions, limit
+        self.numbering = Numbering({name: len(column) for name, column in space.columns.items()})
+        self.tested = 0
+        self._faulty: set[Condition] = set()
+
+    def pieces(self, in_order: bool = False) -> Iterator[Piece]:
+        """With `in_order`, their points come in the order of `itertools.product`."""
+        whole = {name: range(length) for name, length in self.numbering.lengths.items()}
+        return self._pieces(whole, in_order, {})
+
+    def solve(self, box: Box) -> list[Table]:
+        """The tables of a box that `pieces` once gave."""
+        (piece,) = self._pieces(box, False, {})
+        return piece.tables
+
+    def points(self, most: int) -> Iterator[Block]:
+        """Every passing point in order, in blocks of at most so many. The limit is for each box."""
+        for piece in self.pieces(in_order=True):
+            self.tested = 0
+            for block in blocks(self.numbering, piece.tables, most):
+                for condition in piece.unsettled:
+                    passing(block.points(condition.space), [condition])
+                yield block
+
+    def _pieces(self, box: Box, in_order: bool, solved: Mapping[Any, Table]) -> Iterator[Piece]:
+        """`solved` has the tables of an enclosing box, some of which this one shares."""
+        if not all(box.values()):
+            return
+        fixed = {name: span[0] for name, span in box.items() if len(span) == 1}
+        known: dict[Any, Table] = {}
+        too_large = None
+        for axes, conditions in _groups(box, self._conditions):
+            read = sorted({*axes}.union(*(each.axes for each in conditions)))
+            key = tuple((name, box[name]) for name in read), *conditions
+            found = solved.get(key) or self._solve(box, fixed, axes, conditions)
+            if isinstance(found, _TooLarge):
+                too_large = found
+            elif found.size:
+                known[key] = found
+            else:
+                return
+        tables = [table for table in known.values() if table.axes]
+        tables += [self.numbering.table(name, box[name]) for name in fixed]
+        places = {name: place for place, name in enumerate(box)}
+        tables.sort(key=lambda table: places[table.axes[0]])
+        runs = _interleaved(tables, places) if in_order else [[table] for table in tables]
+        for run in runs:
+            if len(run) > 1 and (size := prod(each.size for each in run)) > MAX_TABLE:
+                too_large = _TooLarge(self.numbering.axes_of(run), size)
+        if too_large:
+            for part in _parts(box, too_large, in_order):
+                yield from self._pieces(part, in_order, known)
+        else:
+            unsettled = [each for each in self._conditions if each in self._faulty]
+            yield Piece(box, [self._merged(run) for run in runs], unsettled)
+
+    def _merged(self, tables: Sequence[Table]) -> Table:
+        if len(tables) == 1:
+            return tables[0]
+        numbers = Block(self.numbering, sorted(tables, key=lambda each: each.size)).numbers()
+        numbers.sort()
+        return Table(self.numbering.axes_of(tables), numbers)
+
+    def _solve(
+        self, box: Box, fixed: Mapping[str, int], axes: Sequence[str], conditions: list[Condition]
+    ) -> Table | _TooLarge:
+        """The passing points of one group of axes."""
+        tables = [self.numbering.table(name, box[name]) for name in axes]
+        if not conditions:
+            return tables[0]
+        size = prod(table.size for table in tables)
+        shares: dict[Condition, float] = {}
+        if size > MAX_TABLE or (size > _NO_PLAN_NEEDED and len(conditions) > 1):
+            shares, hits = self._sampled(box, conditions)
+            estimate = size * hits // _SAMPLE
+            if hits >= _FEWEST_HITS and estimate > MAX_TABLE:
+                self._expect(estimate)
+                return _TooLarge(axes, estimate)
+        found, count = [np.zeros(0, self.numbering.dtype)], 0
+        bounds = {x: x.needed_for_a_bound() for x in conditions if size > _WORTH_A_BOUND}
+        bounded = {each: needed for each, needed in bounds.items() if needed is not None}
+        for numbers in _Joins(self, fixed, shares, bounded).all(tables, conditions):
+            found.append(numbers)
+            if (count := count + len(numbers)) > MAX_TABLE:
+                return _TooLarge(axes, count)
+        numbers = _joined(found)
+        numbers.sort()
+        return Table(tuple(axes), numbers)
+
+    def _sampled(self, box: Box, conditions: list[Condition]) -> tuple[dict[Condition, float], int]:
+        """The share of points that each condition keeps, and how many of a sample pass all."""
+        shares, passes_all = {}, np.ones(_SAMPLE, bool)
+        samples: dict[Space, Points] = {}
+        for each in conditions:
+            if not each.calls_functions:
+                if each.space not in samples:
+                    samples[each.space] = sample(each.space, box)
+                holds = each.test(samples[each.space])[0]
+                shares[each] = float(holds.mean())
+                passes_all &= holds
+        return shares, int(np.count_nonzero(passes_all))
+
+    def _expect(self, points: int) -> None:
+        """A search whose points are used as they come may have any number of them."""
+        if not self.space.is_pruning and points > 2 * self._limit:
+            self.spend(points, None)
+
+    def spend(self, points: int, condition: Condition | None) -> None:
+        self.tested += points
+        if self.tested > self._limit:
+            formula = condition and condition.formula
+            culprit = f", for the condition {formula}" if formula and formula.text else ""
+            raise ValueError(
+                f"the space needs at least {self.tested:.1e} points tested{culprit}, over the limit"
+                f" of {self._limit:,}; use coarser axes, add conditions that each read few axes,"
+                " or raise `max_rows=`"
+            )
+
+    def note_fault(self, condition: Condition) -> None:
+        self._faulty.add(condition)
+
+
+def sample(space: Space, box: Box | None = None) -> Points:
+    """The same scattered points on every run."""
+
+    def positions(name: str) -> NDArray[np.intp]:
+        span = box[name] if box else range(len(space.columns[name]))
+        index = list(space.columns).index(name)
+        # SplitMix64's finaliser, since importing numpy.random takes longer than a small search.
+        bits = np.arange(index * _SAMPLE + 1, (index + 1) * _SAMPLE + 1, dtype=np.uint64)
+        for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            bits *= np.uint64(factor)
+            bits ^= bits >> np.uint64(31)
+        return (bits % np.uint64(len(span))).astype(np.intp) + span.start
+
+    return Points(space, (_SAMPLE,), positions)
+
+
+def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(arrays, out=empty((sum(map(len, arrays)),), arrays[0].dtype))
+
+
+def _groups(box: Box, conditions: Sequence[Condition]) -> list[tuple[list[str], list[Condition]]]:
+    """The axes that conditions tie together, with those conditions, smallest group first.
+
+    An axis with one position ties nothing. The conditions on only such axes form a group of none.
+    """
+    group_of = {name: frozenset([name]) for name, span in box.items() if len(span) > 1}
+    for condition in conditions:
+        tied = frozenset().union(*(group_of[name] for name in condition.axes & group_of.keys()))
+        group_of |= dict.fromkeys(tied, tied)
+    found: dict[frozenset[str], list[Condition]] = {group: [] for group in group_of.values()}
+    for condition in conditions:
+        groups = (group_of[name] for name in condition.axes if name in group_of)
+        found.setdefault(next(groups, frozenset()), []).append(condition)
+    listed = [([name for name in box if name in axes], own) for axes, own in found.items()]
+    return sorted(listed, key=lambda group: prod(len(box[name]) for name in group[0]))
+
+
+def _parts(box: Box, too_large: _TooLarge, in_order: bool) -> Iterator[Box]:
+    """To keep the order, it is the slowest axis that must be cut, even if it is not to blame."""
+    candidates = box if in_order else too_large.axes
+    axis = next(name for name in candidates if len(box[name]) > 1)
+    span = box[axis]
+    count = min(4 * too_large.size // MAX_TABLE, len(span)) if axis in too_large.axes else len(span)
+    for index in range(count):
+        yield {**box, axis: span[len(span) * index // count : len(span) * (index + 1) // count]}
+
+
+def _interleaved(tables: Sequence[Table], places: Mapping[str, int]) -> list[list[Table]]:
+    """Runs of tables whose axes lie among each other's, so that their product is out of order."""
+    runs = [[table] for table in tables if table.size == 1]
+    end = -1
+    for table in tables:
+        if table.size > 1:
+            if places[table.axes[0]] > end:
+                runs.append([])
+            runs[-1].append(table)
+            end = max(end, places[table.axes[-1]])
+    return runs
+
+
+class _Joins(NamedTuple):
+    """The joins that solve one group."""
+
+    search: Search
+    fixed: Mapping[str, int]
+    shares: Mapping[Condition, float]  # empty for a group that is too small to need a plan
+    # The conditions to test before all their axes are set, and the axes that each needs for that.
+    bounded: Mapping[Condition, frozenset[str]]
+
+    def all(self, tables: list[Table], pending: list[Condition]) -> Iterator[NDArray[Any]]:
+        if not pending:
+            yield Block(self.search.numbering, tables).numbers()
+            return
+        first = min(pending, key=lambda each: self._cost(each, tables))
+        joined = self._tables_for(first, tables)
+        axes = self.search.numbering.axes_of(joined)
+        settled = {*axes, *self.fixed}
+        # Users' functions are called only for the points that all else has kept.
+        due = [x for x in pending if x.axes <= settled and (x is first or not self._waits(x))]
+        others = [table for table in tables if not any(table is each for each in joined)]
+        later = [each for each in pending if each not in due]
+        early = [
+            each
+            for each, needed in self.bounded.items()
+            if each in later and needed <= settled and not each.axes.isdisjoint(axes)
+        ]
+        self.search.spend(prod(table.size for table in joined), first)
+        for numbers in self._join(joined, due, early):
+            yield from self.all([*others, Table(axes, numbers)], later)
+
+    def _waits(self, condition: Condition) -> bool:
+        return condition.calls_functions or bool(self.shares and condition.reads.outputs)
+
+    def _cost(self, condition: Condition, tables: list[Table]) -> tuple[bool, float]:
+        read = [table for table in tables if not condition.axes.isdisjoint(table.axes)]
+        joined = self._tables_for(condition, read) if condition in self.bounded else read
+        size = prod(table.size for table in joined)
+        share = self.shares.get(condition, 1) if len(joined) == len(read) else 1
+        share += _TESTING_TO_KEEPING
+        return condition.calls_functions, min(size, 2**1000) * share
+
+    def _tables_for(self, condition: Condition, tables: list[Table]) -> list[Table]:
+        """Shortest first, since NumPy's inner loop is over the last."""
+        tables = sorted(tables, key=lambda table: table.size)
+        if not self.shares and prod(table.size for table in tables) <= _NO_PLAN_NEEDED:
+            return tables
+        read = [table for table in tables if not condition.axes.isdisjoint(table.axes)]
+        if condition in self.bounded and prod(table.size for table in read) > _WORTH_A_BOUND:
+            # Grow one table by one other, so that the bound drops points on the way.
+            needed = self.bounded[condition]
+            ends = read[0], read[-1]
+            return [x for x in read if any(x is end for end in ends) or needed & {*x.axes}]
+        return read
+
+    def _join(
+        self, tables: list[Table], due: Sequence[Condition], early: Sequence[Condition]
+    ) -> Iterator[NDArray[Any]]:
+        search, columns = self.search, self.search.space.columns
+        least = {name: columns[name].least or 0 for x in early for name in x.axes - self.bounded[x]}
+        spaces = {each.space for each in (*due, *early)}
+        found, count = [], 0
+        for block in blocks(search.numbering, tables, _BLOCK, least | dict(self.fixed)):
+            points = {space: block.points(space) for space in spaces}
+            masks = [each.test(points[each.space])[0] for each in early]
+            for condition in due:
+                holds, faults = condition.test(points[condition.space])
+                masks.append(holds)
+                if faults is not None:
+                    search.note_fault(condition)
+            masks.sort(key=lambda mask: mask.size)
+            kept = spread(reduce(np.logical_and, masks or [np.ones(1, bool)]), block.shape)
+            if len(rows := np.flatnonzero(kept)):
+                found.append(taken(block.numbers(), rows))
+                count += len(rows)
+            if count >= _PARTIAL_TABLE:
+                yield _joined(found)
+                found, count = [], 0
+        if found:
+            yield _joined(found)

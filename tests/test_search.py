@@ -1,0 +1,198 @@
+"""The search for a space's points, against a plain loop over `itertools.product`."""
+
+import math
+import signal
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from collections import Counter
+from itertools import islice, pairwise, product
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import occsweep
+import slow
+from formulas import Fails, formulas, in_python
+from occsweep.spaces import arithmetic, buffers, grid, search
+from occsweep.sweeps import layout, plan
+
+AXES = {
+    "a": [3, 0, 96, 7],
+    "b": [-2, 1, 5],
+    "c": [0.5, 2.0, 1.25],
+    "d": [8, 1, 4, 2, 16],
+    "e": [64],
+    "free": [1, 0],
+    "kind": ["fp4", "fp16"],
+}
+SOME = st.lists(st.sampled_from([*"abcde", "size"]), min_size=1, max_size=3, unique=True)
+CONDITION = SOME.flatmap(lambda names: formulas(names, fractions=True)) | st.sampled_from(
+    [
+        *("a * d * c <= 30", "20 > cdiv(a, d) + d * size", "2 <= a + d < 12", "96 // a > 1"),
+        *("a != 0", "kind != 'fp4' or d > 2", "workgroups >= 2", "resident_waves > 8 or b < 0"),
+        *("lds < lds_pool / 8", "launchable and d != 4"),
+    ]
+)
+
+
+@pytest.fixture
+def tiny_limits(monkeypatch):
+    """Small spaces then take the paths that large ones do."""
+
+    def use(table):
+        for name in ("_PARTIAL_TABLE", "_BLOCK", "_NO_PLAN_NEEDED", "_WORTH_A_BOUND"):
+            monkeypatch.setattr(search, name, table // 2)
+        for module in (search, plan):
+            monkeypatch.setattr(module, "MAX_TABLE", table)
+        for module in (arithmetic, buffers, grid):
+            monkeypatch.setattr(module, "SMALL", table // 8)
+        monkeypatch.setattr(layout, "MIN_SLAB_ROWS", table // 4)
+        monkeypatch.setattr(layout, "MAX_SLAB_ROWS", table)
+
+    return use
+
+
+def survivors(target, axes, inputs, where, least):
+    """Raises `Fails` if a condition fails at a point that no other drops."""
+    for values in product(*axes.values()):
+        row = dict(zip(axes, values, strict=True)) | {"lds_pool": target.lds_pool}
+        row["size"] = 2 if row["kind"] == "fp16" else 0.5
+        given = {key: int(in_python(text, row)) for key, text in inputs.items()}
+        count = slow.workgroups(target, given["wg_size"], 0, 0, given["lds"])
+        waves = count * slow.cdiv(given["wg_size"], target.wave_size)
+        row |= given | {"workgroups": count, "resident_waves": waves, "launchable": count > 0}
+        verdicts = [slow.cdiv(waves, target.simds) >= least]
+        for text in where:
+            try:
+                verdicts.append(bool(in_python(text, row)))
+            except Fails:
+                verdicts.append(None)
+        if False not in verdicts:
+            if None in verdicts:
+                raise Fails
+            yield values
+
+
+def rows_of(tables, names):
+    return [tuple(row.values()) for table in tables for row in table.select(names).to_pylist()]
+
+
+@settings(max_examples=150)
+@given(
+    order=st.permutations(list(AXES)),
+    where=st.lists(CONDITION, max_size=4),
+    lds=st.sampled_from(["a * d * size * 64", "c * 8k", "e"]),
+    name=st.sampled_from(["gfx942", "gfx1100"]),
+    least=st.sampled_from([1, 3]),
+    table=st.sampled_from([16, 64, 1 << 20]),
+)
+def test_every_way_in_equals_a_plain_loop(tiny_limits, order, where, lds, name, least, table):
+    tiny_limits(table)
+    axes, inputs = {name: AXES[name] for name in order}, {"wg_size": "d * 96", "lds": lds}
+    define = {"size": "2 if kind == 'fp16' else 0.5"}
+    space = {"axes": axes, "define": define, "where": where, "min_occupancy": least, **inputs}
+    try:
+        expected = list(survivors(occsweep.target(name), axes, inputs, where, least))
+    except Fails:
+        if not any(" and " in text or "<=" in text for text in where):  # each side drops alone
+            with pytest.raises(occsweep.BadValue, match="the formula"):
+                list(occsweep.prune_space(name, **space))
+            with pytest.raises(occsweep.BadValue, match="the formula"):
+                occsweep.sweep(name, **space, summary=True)
+        return
+    assert rows_of(occsweep.prune_space(name, **space, chunk_rows=50), order) == expected
+    assert Counter(rows_of(occsweep.stream(name, **space), order)) == Counter(expected)
+    assert sum(occsweep.sweep(name, **space, summary=True)["rows"].to_pylist()) == len(expected)
+    with tempfile.TemporaryDirectory() as folder:
+        occsweep.sweep(name, **space, columns="workgroups", out=folder, threads=1)
+        assert Counter(rows_of([pq.read_table(folder)], order)) == Counter(expected)
+    listed = [
+        dict(zip(axes, values, strict=True)) for values in product(*space.pop("axes").values())
+    ]
+    assert [tuple(row.values()) for row in occsweep.prune(name, listed, **space)] == expected
+
+
+def test_a_point_that_any_condition_drops_raises_nothing():
+    for where in (["8 // x > 1", "x != y"], ["x != y", "8 // x > 1"], "8 // x > 1 and x != y"):
+        space = {"axes": {"x": [0, 2, 8], "y": 0}, "where": where, "lds": "16 // x"}
+        assert rows_of(occsweep.prune_space("gfx942", **space), ["x"]) == [(2,)]
+        assert rows_of(occsweep.stream("gfx942", **space), ["x"]) == [(2,)]
+
+
+def chain(count):
+    """Axes of 100 values, each within 2 above the one before, listed in a poor order."""
+    names = [f"x{index}" for index in range(count)]
+    where = [f"({b} - {a}) % 100 < 3" for a, b in pairwise(names)]
+    return {"axes": dict.fromkeys(names[::2] + names[1::2], range(100)), "where": where}
+
+
+@pytest.mark.parametrize("count", [8, 10])  # 10^20 points do not fit in 64 bits
+def test_the_cost_follows_the_survivors(count):
+    space = chain(count)
+    space["where"].append("x0 < 10")
+    table = pa.concat_tables(occsweep.prune_space("gfx942", **space, max_rows=10**8))
+    assert len(table) == 10 * 3 ** (count - 1)
+    assert table.equals(table.sort_by([(name, "ascending") for name in table.column_names]))
+    summary = occsweep.sweep("gfx942", **space, summary=True, max_rows=10**8)
+    assert summary["rows"].to_pylist() == [len(table)]
+
+
+def test_a_limit_on_a_product_of_many_axes_drops_points_on_the_way():
+    def ways(factors, most):
+        return sum(ways(factors - 1, most // x) for x in range(1, most + 1)) if factors else 1
+
+    axes = dict.fromkeys("abcdefgh", range(1, 101))
+    chunks = occsweep.prune_space("gfx942", axes, lds="2k * " + " * ".join(axes), max_rows=10**7)
+    assert sum(map(len, chunks)) == ways(8, 32)
+
+
+def test_work_that_cannot_be_avoided_is_refused_at_once():
+    space = {
+        "axes": dict.fromkeys("abcdefgh", range(100)),
+        "where": "a ^ b ^ c ^ d ^ e ^ f ^ g ^ h > 999",
+    }
+    with pytest.raises(ValueError, match=r"1.0e\+16 points tested, for the condition 'a \^ b"):
+        list(occsweep.prune_space("gfx942", **space))
+    with pytest.raises(ValueError, match="over the limit"):
+        occsweep.sweep("gfx942", **space | {"where": "a + b + c + d + e + f + g > h"}, summary=True)
+
+
+def test_memory_stays_flat_where_most_points_pass(monkeypatch):
+    monkeypatch.setattr(search, "MAX_TABLE", 1 << 16)
+    axes = dict.fromkeys("abcde", range(1000))
+    tracemalloc.start()
+    chunks = occsweep.prune_space("gfx942", axes, where="(a + b + c + d + e) % 2")
+    count = 0
+    for chunk in islice(chunks, 200):
+        count += len(chunk)
+        assert tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() < 50e6
+    tracemalloc.stop()
+    assert count * 5 * 8 > 100e6
+
+
+def test_ctrl_c_ends_a_long_search():
+    code = """
+import occsweep
+axes = dict.fromkeys("abcde", range(150))
+chunks = occsweep.prune_space("gfx942", axes, where="a ^ b ^ c ^ d ^ e > 999")
+print(flush=True)
+list(chunks)
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in run.stderr.read()
+
+
+def test_workers_find_large_tables_again(cluster, tmp_path):
+    space = {"axes": {"a": "0:299", "b": "0:299"}, "where": "a >= b", "lds": "a * b"}
+    done = occsweep.sweep("gfx942", **space, out=tmp_path / "there", client=cluster)
+    occsweep.sweep("gfx942", **space, out=tmp_path / "here")
+    assert done.rows == math.comb(301, 2)
+    assert pq.read_table(tmp_path / "there").equals(pq.read_table(tmp_path / "here"))

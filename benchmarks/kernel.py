@@ -118,7 +118,8 @@ def other_calls(llvm: Subtarget) -> None:
         jobs[f"{name}, AVX2"] = partial(_on_path, "avx2", jobs[name])
     theirs = partial(llvm.evaluate, rows["wg_size"], *rows.values())
     ours, expected = occsweep.evaluate("gfx942", **rows, columns=hints), theirs()
-    assert all(np.array_equal(ours[name].fill_null(-1), expected[name]) for name in hints)
+    for name in hints:
+        assert np.array_equal(ours[name].fill_null(-1), expected[name.removeprefix("llvm_")])
     times = best_times(3, baseline=theirs, **jobs)
     heading("Other columns and inputs, 4 M random int32 rows on gfx942, one thread")
     rate("the LLVM loop with hints", ROWS, times["baseline"])

@@ -17,7 +17,7 @@ __all__ = [
     "tally",
 ]
 
-# A kernel holds a table of 0.1 to 9 MB, so a search over what-if targets must not keep them all.
+# A kernel holds tables of up to 9 MB, so a search over what-if targets must not keep them all.
 kernel_for_shape = lru_cache(maxsize=96)(Kernel)
 
 

@@ -1,7 +1,8 @@
 # The workgroup/LDS figure and its exact hints, worked out once for each distinct case.
 #
 # A case is (waves in the smallest workgroup, waves in the largest, workgroups that LDS admits).
-# Cases of a single size come first, so that their part of the table stays in the L1 cache.
+# The table has a plane for each spread between the two sizes. Most jobs read only the first, which
+# stays in the L1 cache, so each plane is filled when a job first needs it.
 
 cdef enum:
     MAX_LEVELS = 34  # 0 to one above the highest max_waves in facts/records.py
@@ -26,7 +27,9 @@ cdef struct Model:
     int chip_units  # the device's CUs, or its WGPs in WGP mode; 0 if not known
     uint32_t paddings[MAX_LEVELS]  # requests.pxi
     uint32_t* cases  # NULL until a job needs the compiler's figures
-    uint32_t reaching_sizes[(MAX_WAVE_SLOTS + 1) * MAX_LEVELS]  # searches.pxi; filled with `cases`
+    bint has_plane[MAX_WAVE_SLOTS + 1]
+    # For each count by LDS and goal, a bit for each legal size, in waves, that reaches the goal.
+    uint32_t reaching_sizes[(MAX_WAVE_SLOTS + 1) * MAX_LEVELS]
     uint16_t* best_sizes  # residency.pxi; NULL until a job needs it
 
 
@@ -43,9 +46,14 @@ cdef inline int most_waves(const Model* m, int n_lo, int n_hi, int by_lds) noexc
     return part(m.cases[case_index(&m.compiler, n_lo, n_hi, by_lds)], CASE_MOST)
 
 
-cdef void fill_cases(Model* m) noexcept nogil:
+cdef inline void need_plane(Model* m, int spread) noexcept nogil:
+    if not m.has_plane[spread]:
+        fill_plane(m, spread)
+
+
+cdef void fill_plane(Model* m, int spread) noexcept nogil:
+    """Fill the cases whose two sizes differ by `spread` waves. Plane 0 must come first."""
     cdef const Facts* f = &m.compiler
-    cdef uint32_t* cases = m.cases
     cdef int n_lo, n_hi, by_lds
     cdef uint32_t* row
     cdef Span span
@@ -55,15 +63,17 @@ cdef void fill_cases(Model* m) noexcept nogil:
             groups_by_lds(f, lds_room(f, by_lds)) == by_lds,
             quotient(f.lds_granules, by_lds) * f.lds_granule.value > f.lds_addressable,
         )
-    for n_hi in range(1, f.wave_slots + 2):
-        for n_lo in range(1, n_hi + 1):
-            row = cases + case_index(f, n_lo, n_hi, 0)
-            for by_lds in range(f.wave_slots + 1):
-                span = waves_by_groups(f, n_lo, n_hi, by_lds)
-                row[by_lds] = span.most << CASE_MOST | span.least << CASE_LEAST
-            add_lds_hints(f, counts, row)
-    for by_lds in range(f.wave_slots + 1):
-        add_size_hints(f, cases, by_lds)
+    for n_hi in range(spread + 1, f.wave_slots + 2):
+        n_lo = n_hi - spread
+        row = m.cases + case_index(f, n_lo, n_hi, 0)
+        for by_lds in range(f.wave_slots + 1):
+            span = waves_by_groups(f, n_lo, n_hi, by_lds)
+            row[by_lds] = span.most << CASE_MOST | span.least << CASE_LEAST
+        add_lds_hints(f, counts, row)
+        if spread == 0 and n_hi <= waves_in(f, MAX_WG_SIZE):
+            add_reaching_size(m, n_hi, row)
+        add_size_hints(m, n_hi, row)
+    m.has_plane[spread] = True
 
 
 cdef void add_lds_hints(const Facts* f, const LdsCount* counts, uint32_t* row) noexcept nogil:
@@ -90,17 +100,18 @@ cdef void add_lds_hints(const Facts* f, const LdsCount* counts, uint32_t* row) n
                 nearest[goal] |= CASE_MAY_MISS
 
 
-cdef void add_size_hints(const Facts* f, uint32_t* cases, int by_lds) noexcept nogil:
-    # The same over sizes. A range's figure is at least that of its top, so no size with as
-    # many waves as the top can be a hint.
-    cdef uint32_t nearest[MAX_LEVELS]
-    cdef int n_lo, n_hi, goal
-    cdef uint32_t* entry
-    memset(nearest, 0, sizeof(nearest))
-    for n_hi in range(1, f.wave_slots + 2):
-        for n_lo in range(1, n_hi + 1):
-            entry = cases + case_index(f, n_lo, n_hi, by_lds)
-            entry[0] |= nearest[part(entry[0], CASE_MOST) + 1] << CASE_NEXT_WAVES
-        if n_hi <= waves_in(f, MAX_WG_SIZE):
-            for goal in range(part(cases[case_index(f, n_hi, n_hi, by_lds)], CASE_MOST) + 1):
-                nearest[goal] = n_hi
+cdef void add_reaching_size(Model* m, int n, const uint32_t* row) noexcept nogil:
+    cdef int by_lds, goal
+    for by_lds in range(m.compiler.wave_slots + 1):
+        for goal in range(part(row[by_lds], CASE_MOST) + 1):
+            m.reaching_sizes[by_lds * MAX_LEVELS + goal] |= 1U << (n - 1)
+
+
+cdef void add_size_hints(const Model* m, int n_hi, uint32_t* row) noexcept nogil:
+    # A range's figure is at least that of its top, so only a size with fewer waves can be a hint.
+    cdef uint32_t smaller = <uint32_t>((1ULL << imin(n_hi - 1, 32)) - 1)
+    cdef int by_lds, goal, highest_bit
+    for by_lds in range(m.compiler.wave_slots + 1):
+        goal = part(row[by_lds], CASE_MOST) + 1
+        frexp(m.reaching_sizes[by_lds * MAX_LEVELS + goal] & smaller, &highest_bit)
+        row[by_lds] |= highest_bit << CASE_NEXT_WAVES

@@ -5,10 +5,10 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongAndOverflow
-from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.type cimport PyType_Modified
-from libc.math cimport nextafterf
+from libc.math cimport frexp, nextafterf
 from libc.stdint cimport int8_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -135,8 +135,8 @@ cdef Facts read_facts(facts) except *:
     return f
 
 
-cdef void* zeroed(size_t size) except NULL:
-    cdef void* memory = PyMem_Calloc(size, 1)
+cdef void* allocate(size_t size) except NULL:
+    cdef void* memory = PyMem_Malloc(size)
     if memory == NULL:
         raise MemoryError()
     return memory
@@ -179,16 +179,16 @@ cdef class Kernel:
         fill_paddings(&self.model)
 
     cdef const Model* model_for(self, const Job* job) except NULL:
-        """Each table is built on first need, by one thread, and then never changes."""
+        """Each table is built on first need, by one thread, and what is built never changes."""
         cdef Model* m = &self.model
         cdef size_t side = m.compiler.wave_slots + 1
         with cython.critical_section(self):
-            if m.cases == NULL and needs_figures(job):
-                m.cases = <uint32_t*>zeroed(side * side * side * sizeof(uint32_t))
-                fill_cases(m)
-                fill_reaching_sizes(m)
+            if needs_figures(job):
+                if m.cases == NULL:
+                    m.cases = <uint32_t*>allocate(side * side * side * sizeof(uint32_t))
+                fill_planes_for(job, m)
             if m.best_sizes == NULL and may_need_best_sizes(job):
-                m.best_sizes = <uint16_t*>zeroed(best_size_count(&m.hardware) * sizeof(uint16_t))
+                m.best_sizes = <uint16_t*>allocate(best_size_count(&m.hardware) * sizeof(uint16_t))
                 fill_best_sizes(m)
         return m
 
@@ -314,23 +314,23 @@ cdef int run_each_on_its_own(const Job* job, tuple kernels, const int* codes) ex
 
 
 cdef list steps(const Facts* f, int column):
-    cdef int x, last
+    """A figure can fall only after the most that gives some level, so only those are tried."""
+    cdef int n, x, last
     if column == WG_SIZE:
         last = max(f.wave_slots, waves_in(f, MAX_WG_SIZE))
-        return [x << f.wave_shift for x in range(1, last + 1)]
+        return [n << f.wave_shift for n in range(1, last + 1)]
     if column == VGPRS:
-        last = f.vgpr_granules * f.vgpr_granule.value
-        found = [x for x in range(last) if waves_by_vgprs(f, x) != waves_by_vgprs(f, x + 1)]
+        ends = [f.vgpr_granules // n * f.vgpr_granule.value for n in range(2, f.max_waves + 1)]
+        found = [x for x in ends if waves_by_vgprs(f, x) != waves_by_vgprs(f, x + 1)]
         return [*found, f.vgpr_addressable]
     if column == SGPRS:
-        found = [x for x in range(f.sgpr_file) if waves_by_sgprs(f, x) != waves_by_sgprs(f, x + 1)]
+        ends = [sgpr_room(f, n) for n in range(2, f.max_waves + 1)]
+        ends += [f.sgpr_steps[n] for n in range(MAX_STEPS) if f.sgpr_steps[n] < f.sgpr_file]
+        found = [x for x in ends if waves_by_sgprs(f, x) != waves_by_sgprs(f, x + 1)]
         return [*found, f.sgpr_launchable]
     if column == LDS:
-        found = [
-            x
-            for x in range(0, f.lds_granules * f.lds_granule.value + 1, f.lds_granule.value)
-            if groups_by_lds(f, x) != groups_by_lds(f, x + 1)
-        ]
+        ends = [f.lds_granules // n * f.lds_granule.value for n in range(1, f.wave_slots + 1)]
+        found = [x for x in ends if groups_by_lds(f, x) != groups_by_lds(f, x + 1)]
         return [*found, f.lds_addressable]
     raise ValueError(f"{INPUT_NAMES[column]} has no steps of its own")
 

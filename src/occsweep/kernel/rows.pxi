@@ -48,10 +48,23 @@ cdef inline bint needs_figures(const Job* job) noexcept nogil:
     return has_request(job) or (job.wanted & ~WANT_RESIDENCY) != 0
 
 
-cdef inline bint may_need_best_sizes(const Job* job) noexcept nogil:
+cdef inline bint may_lack_size(const Job* job) noexcept nogil:
     cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
-    cdef bint may_be_unknown = sizes.checked if sizes.data else sizes.constant == NONE
-    return job.wanted & WANT_BEST or (may_be_unknown and job.wanted & WANT_RESIDENCY)
+    return sizes.checked if sizes.data else sizes.constant == NONE
+
+
+cdef inline bint may_need_best_sizes(const Job* job) noexcept nogil:
+    return job.wanted & WANT_BEST or (may_lack_size(job) and job.wanted & WANT_RESIDENCY)
+
+
+cdef void fill_planes_for(const Job* job, Model* m) noexcept nogil:
+    cdef int spread
+    need_plane(m, 0)
+    if may_lack_size(job):
+        need_plane(m, group_waves(&m.compiler, MAX_WG_SIZE) - 1)
+    if not is_absent(job, WG_MIN):
+        for spread in range(m.compiler.wave_slots + 1):
+            need_plane(m, spread)
 
 
 cdef inline bint compute(const Job* job, const Model* m, Rows* r, Block* b) noexcept nogil:
@@ -145,7 +158,6 @@ cdef inline void store(
 
 cdef inline bint is_plain(const Job* job) noexcept nogil:
     """Whether `occupancy_alone` can do the job."""
-    cdef const Input* sizes = &job.inputs[<int>WG_SIZE]
     cdef int column
     for column in range(INPUT_COUNT):
         if column not in (WG_SIZE, VGPRS, SGPRS, LDS) and not is_absent(job, column):
@@ -153,7 +165,7 @@ cdef inline bint is_plain(const Job* job) noexcept nogil:
     return (
         job.wanted == 1 << OCCUPANCY
         and job.outputs[<int>OCCUPANCY].width == 4
-        and not (sizes.checked and (sizes.data or sizes.constant == NONE))
+        and not may_lack_size(job)
         and not job.model.compiler.has_sgpr_steps
     )
 

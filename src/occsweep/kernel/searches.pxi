@@ -40,17 +40,6 @@ cdef inline int upper_middle(int low, int high) noexcept nogil:
     return high - ((high - low) >> 1)
 
 
-cdef void fill_reaching_sizes(Model* m) noexcept nogil:
-    """For each count by LDS and goal, a bit for each legal size, in waves, that reaches it."""
-    cdef const Facts* f = &m.compiler
-    cdef int by_lds, bit, n, goal
-    for by_lds in range(f.wave_slots + 1):
-        for bit in range(waves_in(f, MAX_WG_SIZE)):
-            n = imin(bit + 1, f.wave_slots + 1)
-            for goal in range(most_waves(m, n, n, by_lds) + 1):
-                m.reaching_sizes[by_lds * MAX_LEVELS + goal] |= 1U << bit
-
-
 cdef inline int reaches(const Facts* f, uint32_t reaching, int size) noexcept nogil:
     """Every bit set if it does, else 0."""
     return -<int>(reaching >> ((size - 1) >> f.wave_shift) & 1)

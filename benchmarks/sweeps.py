@@ -35,6 +35,26 @@ NO_REPEATS = {
     "agprs": range(256),
     "lds": [2048, 8192, 12288, 16384, 32768, 65536],
 }
+# 100 million points, of which 5% survive.
+TILES = {
+    "axes": {"BM": "8:400:8", "BN": "8:400:8", "BK": "8:160:8", "stages": "1:5"}
+    | {"warps": [1, 2, 4, 8, 16], "unroll": "1:10", "group": "1:8"},
+    "wg_size": "warps * wave_size",
+    "lds": "2 * (BM + BN) * BK * stages",
+    "vgprs": "cdiv(BM * BN, wg_size) + 8 * unroll + group",
+    "where": "BM >= BN and BK % unroll == 0 and BM * BN >= 256 * warps",
+    "launchable": True,
+}
+VARY = {"vgpr_file": "512:1504:8", "lds_pool": "64k:120k:8k"}
+OTHERS = {
+    "a tile space of 100 M points": TILES,
+    "the small sweep, with all columns": AXES | {"columns": "all"},
+    "the large sweep, with all columns": LARGE | {"columns": "all"},
+    "1,000 variants of 288 rows": {"vary": VARY, "vgprs": "8:256:8", "lds": "0:64k:8k"},
+    "1,000 variants of 17 thousand": {"vary": VARY, "vgprs": "8:256:8", "lds": "0:64k:2k"}
+    | {"wg_size": "64:1024:64"},
+    "1,000 variants of 1 million": {"vary": VARY, **AXES, "sgprs": None},
+}
 # ru_maxrss would start from this process's size, and VmHWM does not.
 _IN_A_NEW_PROCESS = """
 import json, sys, occsweep
@@ -98,6 +118,19 @@ def speed(title: str, pace: float, folder: Path, target: str, **axes: object) ->
     return Path(done.out)
 
 
+def others(pace: float, folder: Path) -> None:
+    heading("Other sweeps on two threads, against the baseline for the rows that they write")
+    for name, options in OTHERS.items():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            sweep = partial(occsweep.sweep, "gfx942", progress=False, threads=2, **options)
+            runs = [sweep(out=new_folder(Path(scratch))) for _ in range(3)]
+        rows, seconds = runs[0].rows, min(done.seconds for done in runs)
+        rate(name, rows, seconds, pace * rows, f"{rows:,} rows in {seconds * 1e3:.0f} ms")
+    rows = occsweep.sweep("gfx942", summary=True, **TILES)["rows"].to_numpy().sum()
+    seconds = best_times(2, job=lambda: sum(map(len, occsweep.stream("gfx942", **TILES))))["job"]
+    rate("the tile space through stream()", rows, seconds, pace * rows)
+
+
 def queries(out: Path) -> None:
     point = {"wg_size": 256, "vgprs": 96, "sgprs": 48, "lds": 16384}
     wanted = reduce(operator.and_, (pc.field(key) == value for key, value in point.items()))
@@ -142,4 +175,5 @@ def main() -> None:
         title = f"The standard sweep, whose {len(occsweep.targets())} targets have {shapes} shapes"
         speed(title, pace, folder, "all")
         speed("A sweep in which no slab repeats", pace, folder, "gfx942", **NO_REPEATS)
+        others(pace, folder)
         scaling(folder)

@@ -115,13 +115,21 @@ def plot_heatmap(
     canvas.check_panels(len(chosen))
     floor = max(check_value("min_occupancy", min_occupancy), int(launchable))
     maps = [_map(outline.on(Variants(chip, {}), policy, floor), x, y, value) for chip in chosen]
-    held = {name: each for name, each in given.items() if name not in (x, y)}
-    conditions = " and ".join(each.text for each in sheet.where)
-    parts = [canvas.stated({**(define or {}), **held}), conditions and f"where {conditions}"]
+    held = {name: each for name, each in {**(define or {}), **given}.items() if name not in (x, y)}
+    conditions = " and ".join(each.text for each in sheet.where if _is_short(each.text))
+    parts = [
+        canvas.stated({name: each for name, each in held.items() if _is_short(str(each))}),
+        conditions and f"where {conditions}",
+    ]
     title = _TITLES[value].format(unit=" or ".join(sorted({chip.unit for chip in chosen})))
     figure = _figure(maps, x, y, title, "; ".join(filter(None, parts)))
     canvas.save(figure, out)
     return figure
+
+
+def _is_short(text: str) -> bool:
+    """Whether a formula fits in the caption."""
+    return len(text) <= 60 and "\n" not in text
 
 
 def _map(space: Space, x: str, y: str, value: str) -> _Map:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from occsweep.errors import BadType, place
 from occsweep.facts import MAX_VALUE
 from occsweep.rows.arrays import plain
+from occsweep.spaces.arithmetic import measured
 from occsweep.spaces.buffers import spread
 from occsweep.spaces.columns import Column, is_unknown
 from occsweep.spaces.evaluation import UNKNOWN, Value, faults_at
@@ -118,7 +119,8 @@ class PerCandidate:
                 result = self._function(view)
             except _Unknown:
                 result = None
-            found.append(min(result, MAX_VALUE) if type(result) is int else self._number(result))
+            is_plain = type(result) is int and 0 <= result <= MAX_VALUE
+            found.append(result if is_plain else self._number(result))
         return found
 
     def _number(self, result: Any) -> float:
@@ -129,32 +131,36 @@ class PerCandidate:
                 f"{place(self._key, None)}: the function gave {result!r} for one candidate, and not"
                 " a number. If it is written for whole columns, give `per_candidate=False`"
             )
-        return max(float(result), -MAX_VALUE) if result < MAX_VALUE else MAX_VALUE
+        number: Any = result
+        return float(min(max(number, -MAX_VALUE), MAX_VALUE))
 
 
 def on_whole_columns(key: str, function: Function, points: Points) -> Value:
     """An input from a function of NumPy arrays. What it computes from an unknown is unknown."""
-    unknown = np.zeros(points.count, bool)
-    columns = points.space.columns
+    columns, unknown = points.space.columns, []
 
     def fetch(name: str) -> NDArray[Any]:
-        positions = spread(points.positions(name), points.shape)
-        values, nulls = columns[name].filled
-        unknown[:] |= nulls.take(positions)
-        return values.take(positions, axis=0)
+        (values, nulls), positions = columns[name].filled, points.positions(name)
+        if nulls.any():
+            unknown.append(spread(nulls.take(positions), points.shape))
+        return spread(values.take(positions), points.shape)
 
     result = function(_Named(columns, fetch))
-    values: NDArray[Any] = np.ma.filled(
-        np.ma.asarray(np.nan if result is None else result, float), np.nan
-    )
+    values = np.asarray(np.nan if result is None else result)
     if values.shape not in ((), (points.count,)):
         problem = f"gave an array of shape {values.shape} for {points.count:,} candidates"
         raise BadType(f"{key}: the function {problem}; leave out `per_candidate=False`")
-    return _as_value(np.where(unknown, np.nan, values).reshape(points.shape))
+    if hasattr(result, "mask") and np.ma.is_masked(result):
+        unknown.append(result.mask)
+    if unknown or values.dtype.kind not in "ib":
+        values = np.where(np.any(unknown, axis=0), np.nan, values.astype(np.float64))
+    return _as_value(np.broadcast_to(values, points.count).reshape(points.shape))
 
 
 def _as_value(results: NDArray[Any]) -> Value:
-    """One that is too large for an input still cannot launch."""
+    """NaN is unknown. A result that is too large for an input still cannot launch."""
+    if results.dtype.kind != "f":
+        return Value(*measured(results))
     is_unknown = np.isnan(results)
     data = np.clip(np.where(is_unknown, 1, results), -MAX_VALUE, MAX_VALUE)
     faults = faults_at(is_unknown, UNKNOWN) if is_unknown.any() else None

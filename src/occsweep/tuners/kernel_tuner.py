@@ -80,6 +80,8 @@ class _Verdicts:
         self._params = {name: list(values) for name, values in params.items()}
         sheet = criteria.space(target, self._params, is_listed=False).sheet
         self.has_functions = bool(sheet.functions)
+        if not sheet.inputs:  # that has warned, and need not do so again
+            self._criteria = criteria._replace(specs={"lds": 0})
         self.read: list[str] = []  # the parameters that decide a verdict, as far as is known
         self.known: dict[Any, bool] = {}
         self._also_read({*sheet.read_by_all.columns, *sheet.read_by_inputs.columns, "wave_size"})

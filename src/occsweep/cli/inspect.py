@@ -12,9 +12,9 @@ from occsweep.cli import common, reading
 from occsweep.cli.show import emit, print_tables
 from occsweep.reports.inspect import advice_for, figures
 from occsweep.rows.advice import Advice
-from occsweep.rows.arrays import from_numpy, from_values, to_counts
+from occsweep.rows.arrays import Flags, from_numpy, from_values, to_counts
 from occsweep.rows.files import check_output
-from occsweep.rows.ranges import KernelTable, output_columns, resident
+from occsweep.rows.ranges import KernelTable, any_unknown, output_columns, resident
 from occsweep.sources.opener import read_compiled
 from occsweep.text import counted
 
@@ -69,22 +69,20 @@ def run(args: argparse.Namespace) -> int:
 
 def _shortfalls(build: KernelTable, least: int) -> Iterator[str]:
     """An upper bound proves nothing, so a kernel passes only if its worst launch does."""
-    table = figures(build, ["resident_occupancy"])
     below = resident(build.kernels) < least
     unproven = ~below & build.may_be_below(least)
-    kernels = counted(len(table), "kernel")
-    if len(low := table.take(from_numpy(np.flatnonzero(below)))):
-        yield (
-            f"resident occupancy is below {least} for {len(low):,} of {kernels},"
-            f" among them {low['name'][0].as_py() or 'one with no name'}"
-        )
-    if len(low := table.take(from_numpy(np.flatnonzero(unproven)))):
-        doubts = "+".join(low["unknown"].unique().to_pylist())
-        yield (
-            f"resident occupancy may be below {least} for {len(low):,} of {kernels},"
-            f" among them {low['name'][0].as_py() or 'one with no name'};"
-            f" give {' and '.join(flag for key, flag in _SETTLED_BY.items() if key in doubts)}"
-        )
+
+    def which(rows: Flags) -> str:
+        first = build.columns["name"][int(rows.argmax())].as_py() or "one with no name"
+        return f"{least} for {rows.sum():,} of {counted(len(build), 'kernel')}, among them {first}"
+
+    if below.any():
+        yield f"resident occupancy is below {which(below)}"
+    if unproven.any():
+        unknown = build.figures([])["unknown"].take(from_numpy(np.flatnonzero(unproven)))
+        doubts = any_unknown(unknown.chunks) or ""
+        flags = " and ".join(flag for key, flag in _SETTLED_BY.items() if key in doubts)
+        yield f"resident occupancy may be below {which(unproven)}; give {flags}"
 
 
 def _print_worst_first(build: KernelTable) -> None:
@@ -99,9 +97,15 @@ def _print_worst_first(build: KernelTable) -> None:
     }
     hidden = [name for name, shown in is_shown.items() if not shown]
 
+    # Taking rows from a column in chunks copies all of it, so the long ones are read cell by cell.
+    files, names = table["file"], table["name"]
+    short = table.drop_columns(["file", "kernel", "name", "recorded"]).combine_chunks()
+
     def readable(rows: pa.Array) -> pa.Table:
-        pairs = zip(table.take(rows).to_pylist(), rows.to_pylist(), strict=True)
-        lines = [_readable(row, advice[at]) for row, at in pairs]
+        lines = [
+            _readable(row, advice[at]) | {"file": files[at].as_py(), "kernel": names[at].as_py()}
+            for row, at in zip(short.take(rows).to_pylist(), rows.to_pylist(), strict=True)
+        ]
         kinds = {
             k: pa.int32() if k in _NUMBERS else pa.string() for k in lines[0] if k not in hidden
         }
@@ -136,6 +140,4 @@ def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
         "padded from": used if row["padded"] else None,
         "limited by": advice.limited_by,
         "to gain a wave": advice.text,
-        "file": row["file"],
-        "kernel": row["name"],
     }

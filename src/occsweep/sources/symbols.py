@@ -7,7 +7,7 @@ import pycxxfilt
 
 # The demangler recurses on the C stack. The longest symbols of ROCm's libraries have a few KB.
 MAX_SYMBOL = 16 << 10
-MAX_NAME = 256 << 10
+MAX_NAME = 1 << 20  # the longest in JAX's ROCm plugin has 216 KB
 # The demangler has no limit of its own, so it is only given what cannot grow much beyond this.
 _MAX_GROWTH = 16 << 20
 _SUBSTITUTION = re.compile(r"S([0-9A-Z]{0,3})_")

@@ -27,6 +27,7 @@ _COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
 _ASSIGNMENT = re.compile(
     r'(?:\.set|\.equ|\.equiv)\s+("[^"]*"|[\w.$]+)\s*,(.*)|([\w.$]+)\s*=(?!=)(.*)'
 )
+_DIRECTIVE = re.compile(r"\s*\.(?:amd|end|set|equ|if|else|macro|rept|irp|include|asciz)")
 _OPENS = re.compile(r"\.(?:if\w*|macro|rept|irpc?)\b")
 _CLOSES = re.compile(r"\.end(?:if|m|macro|r)\b")
 
@@ -87,9 +88,11 @@ def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, st
             in_comment = not end
         if "/*" in text:
             in_comment = any(match[2] == "" for match in _COMMENT.finditer(text))
-        # Most lines are instructions, which need no cleaning.
-        if "=" in text or "/*" in text or ("." in text and text.lstrip().startswith(".")):
-            yield number, _COMMENT.sub(lambda match: match[1] or " ", text).strip(), raw
+        # Most lines are instructions and data, and most of the others have no comment.
+        if "=" in text or "/*" in text or "-- Begin" in text or _DIRECTIVE.match(text):
+            if ";" in text or "/" in text or "#" in text:
+                text = _COMMENT.sub(lambda match: match[1] or " ", text)
+            yield number, text.strip(), raw
 
 
 def _units(lines: Iterable[str]) -> Iterator[_Unit]:
@@ -196,6 +199,8 @@ MAX_YAML_DEPTH = 32
 METADATA = Marker((b"amdhsa.kernels:",), re.compile(rb"(?m)^\W*?amdhsa\.kernels:\s*\n\s*- +\."))
 
 _START = re.compile(r"( *)amdhsa\.kernels:\s*$")
+# Most of a compiler's metadata is these lines, which say nothing of occupancy.
+_ARGUMENT_DETAIL = re.compile(r"\n {8}\.(?:offset|size|type_name|address_space): +[\w'*]+(?=\n)")
 _COUNTS = (".vgpr_count", ".sgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
 
 
@@ -207,7 +212,7 @@ def parse_yaml(text: str) -> Any:
     anchors: dict[str | None, Any] = {}
     names: list[str | None] = []
     try:
-        for event in yaml.parse(text, yaml.CBaseLoader):
+        for event in yaml.parse(_ARGUMENT_DETAIL.sub("", text), yaml.CBaseLoader):
             if isinstance(event, yaml.ScalarEvent):
                 levels[-1].append(event.value)
                 anchors[event.anchor] = event.value

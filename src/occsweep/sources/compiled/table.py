@@ -63,8 +63,7 @@ def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Co
 def compiled_table(kernels: Sequence[Compiled], options: Options) -> KernelTable:
     """Its columns are those of SCHEMA, and the other fields of `Compiled`."""
 
-    fields = zip(*kernels, strict=True) if kernels else [()] * len(Compiled._fields)
-    values: dict[str, Sequence[Any]] = dict(zip(Compiled._fields, fields, strict=True))
+    values = {name: list(map(attrgetter(name), kernels)) for name in Compiled._fields}
     places = {name: place for place, name in enumerate(dict.fromkeys(values["target"]))}
     codes = [places[name] for name in values["target"]]
     targets = RowTargets(tuple(map(options.target_for_code, places)), np.array(codes, np.int32))
@@ -72,7 +71,14 @@ def compiled_table(kernels: Sequence[Compiled], options: Options) -> KernelTable
     demangled = cache(demangle)
     values["name"] = [each.name or demangled(each.kernel) for each in kernels]
     values["recorded"] = list(map(cache(_recorded), map(attrgetter(*RECORDED), kernels)))
-    return _on({name: from_values(each, TYPES[name]) for name, each in values.items()}, targets)
+    return _on({name: _column(each, TYPES[name]) for name, each in values.items()}, targets)
+
+
+def _column(values: Sequence[Any], kind: pa.DataType) -> pa.ChunkedArray:
+    """In chunks, since a large library's names take gigabytes."""
+    step = 2048 if kind == pa.string() else len(values) or 1
+    starts = range(0, len(values), step)
+    return pa.chunked_array([from_values(values[at : at + step], kind) for at in starts], kind)
 
 
 def _recorded(values: tuple[Any, ...]) -> str:

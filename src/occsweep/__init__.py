@@ -28,6 +28,7 @@ _ON_FIRST_USE = {
     "profile": "reports.profile",
     "study": "reports.studies.study",
     "read_definition": "sweeps.definition",
+    "stream": "sweeps.stream",
     "sweep": "sweeps.run",
     "SweepResult": "sweeps.run",
     "prune": "tuners.prune",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from occsweep.rows.evaluate import evaluate
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import SweepResult, sweep
+    from occsweep.sweeps.stream import stream
     from occsweep.tuners.prune import prune, prune_space, why_pruned
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
@@ -88,6 +90,7 @@ __all__ = [
     "prune_space",
     "read_definition",
     "register_limits",
+    "stream",
     "study",
     "sweep",
     "tables",

@@ -19,7 +19,7 @@ from occsweep.threads import run_all
 Advance = Callable[[int], object]
 Written = dict[Place, Stored]
 
-_MAX_BATCH = 16
+_MAX_BATCH = 64
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def batches(parts: Sequence[Part], threads: int) -> list[list[Part]]:
     """Neighbouring parts repeat each other most, so they go to the same thread."""
     longest = min(-(-len(parts) // (2 * threads)), _MAX_BATCH)
     found = []
-    for _, group in groupby(parts, lambda part: id(part.grid)):
+    for _, group in groupby(parts, lambda part: id(part.grid.recipe)):
         run = list(group)
         count = -(-len(run) // longest)
         found += [run[len(run) * n // count : len(run) * (n + 1) // count] for n in range(count)]
@@ -71,9 +71,8 @@ def on_threads(
 def write_batch(
     parts: Sequence[Part], storage: FileSystem, stage: str, on_rows: Advance = lambda rows: None
 ) -> Written:
-    """Parts of one grid. `on_rows` hears of each slab, and may raise to stop."""
-    source = Slabs(parts[0].grid)
-    writer = Writer(source.schema)
+    """Parts of one recipe. `on_rows` hears of each slab, and may raise to stop."""
+    source, writer = Slabs(parts[0].grid), Writer(parts[0].grid.recipe.schema)
     written = {}
 
     def slabs(part: Part) -> Iterator[Slab]:
@@ -82,6 +81,9 @@ def write_batch(
             on_rows(part.rows(range(number, number + 1)))
 
     for part in parts:
+        if part.grid is not source.grid:
+            source = Slabs(part.grid)
+            writer.forget_keys()
         writer.expect(source.constants(part.slabs))
         first, *others = (Place(target, part.number) for target in part.targets)
         with _attempt(storage, stage, first) as original:

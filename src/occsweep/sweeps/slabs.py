@@ -23,14 +23,14 @@ class Slabs:
     """One grid's slabs, by number. It is for one thread."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._recipe = grid, grid.recipe
+        self.grid, self._recipe = grid, grid.recipe
         self.schema = grid.recipe.schema
         self._counts: dict[Hashable, int] = {}  # the rows that the conditions keep, by their key
 
     @cached_property
     def _tables(self) -> list[Table]:
-        by_axes = {table.axes: table for table in self._grid.tables()}
-        return [by_axes[each.names] for each in self._grid.layout.dimensions]
+        by_axes = {table.axes: table for table in self.grid.tables()}
+        return [by_axes[each.names] for each in self.grid.layout.dimensions]
 
     @cached_property
     def _axes(self) -> dict[str, str]:
@@ -44,7 +44,7 @@ class Slabs:
 
         The first is that of the conditions.
         """
-        grid, sheet = self._grid, self._recipe.space.sheet
+        grid, sheet = self.grid, self._recipe.space.sheet
         distinct = [grid.steps(together(each.reads for each in grid.conditions))]
         kinds = []
         for name in self.schema.names:
@@ -67,7 +67,7 @@ class Slabs:
     def each(self, numbers: range) -> Iterator[Slab]:
         if not numbers:
             return
-        layout, (distinct, kinds) = self._grid.layout, self._steps
+        layout, (distinct, kinds) = self.grid.layout, self._steps
         slow = self._slow_rows(numbers)
         values = self._slow_values(slow)
         constants = [values.get(name) for name in self.schema.names]
@@ -80,7 +80,7 @@ class Slabs:
             ]
             rows = whole = len(layout.positions(block)) * layout.stride
             points = None
-            if self._grid.conditions:
+            if self.grid.conditions:
                 if keys[0] not in self._counts:
                     if len(self._counts) >= _MAX_COUNTS:
                         self._counts.clear()
@@ -96,7 +96,7 @@ class Slabs:
 
     def _slow_rows(self, numbers: range) -> list[NDArray[Any]]:
         """For each slow table, the row of it that each of these slabs has."""
-        layout = self._grid.layout
+        layout = self.grid.layout
         outer, found = np.arange(numbers.start, numbers.stop) // layout.blocks, []
         for length in reversed(layout.shape[: layout.cut]):
             outer, rows = np.divmod(outer, length)
@@ -107,7 +107,7 @@ class Slabs:
         found = {}
         for table, rows in zip(self._tables, slow, strict=False):
             first = int(rows.min())
-            block = Block(self._grid.numbering, [table.at(slice(first, int(rows.max()) + 1))])
+            block = Block(self.grid.numbering, [table.at(slice(first, int(rows.max()) + 1))])
             for name, axis in self._axes.items():
                 if axis in table.axes and pa.types.is_integer(self.schema.field(name).type):
                     values = block.points(self._recipe.space).value(name).data
@@ -126,11 +126,11 @@ class Slabs:
 
     def _points(self, slow: Sequence[NDArray[Any]], index: int, block: int) -> Points:
         """The rows of one slab that the conditions keep."""
-        span = self._grid.layout.positions(block)
+        span = self.grid.layout.positions(block)
         slices = [slice(int(x[index]), int(x[index]) + 1) for x in slow]
         slices.append(slice(span.start, span.stop))
         cut = [table.at(rows) for table, rows in zip(self._tables, slices, strict=False)]
-        return self._grid.passing(Block(self._grid.numbering, [*cut, *self._tables[len(cut) :]]))
+        return self.grid.passing(Block(self.grid.numbering, [*cut, *self._tables[len(cut) :]]))
 
     def _build(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
+from xxhash import xxh3_128
 
 from occsweep.sweeps import chunks, stamps
 from occsweep.sweeps.footer import MAGIC, Chunk, Footer, Pages
@@ -36,13 +37,17 @@ class Writer:
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema, self._fields = schema, list(schema)
-        self._latest: dict[int, tuple[pa.Array, Chunk]] = {}
         self._dictionaries: dict[tuple[int, int], Pages] = {}
         self._forget()
 
     def _forget(self) -> None:
         self._kept: list[dict[Hashable, Chunk]] = [{} for _ in self._fields]
+        self._by_content: dict[Hashable, Chunk] = {}
         self._kept_bytes = 0
+
+    def forget_keys(self) -> None:
+        """The slabs that follow have keys of another meaning."""
+        self._kept = [{} for _ in self._fields]
 
     def expect(self, constants: Mapping[str, Sequence[int]]) -> None:
         """Say which constants come next. It is optional, and quicker than meeting each alone."""
@@ -90,24 +95,30 @@ class Writer:
 
     def _keep(self, column: int, key: Hashable, chunk: Chunk) -> None:
         self._kept[column][key] = chunk
-        self._kept_bytes += len(chunk.pages) + _BYTES_BESIDE_PAGES
+        self._kept_bytes += _BYTES_BESIDE_PAGES
 
     def _encode(self, slab: Slab, columns: list[int]) -> dict[int, Chunk]:
         built = slab.build([self._fields[column].name for column in columns])
         arrays = {column: built[self._fields[column].name] for column in columns}
-        # An output often ignores the axis that moved, and comparing costs far less than encoding.
-        new = {
-            column: array
-            for column, array in arrays.items()
-            if column not in self._latest or not array.equals(self._latest[column][0])
-        }
-        if new:
-            encoded = chunks.encode([self._fields[column] for column in new], list(new.values()))
-            for (column, array), chunk in zip(new.items(), encoded, strict=True):
-                self._latest[column] = array, chunk
-        return {column: self._latest[column][1] for column in columns}
+        # Columns often repeat where no key says so, and hashing costs a tenth of encoding.
+        contents = {column: (column, _digest(array)) for column, array in arrays.items()}
+        if new := [column for column in columns if contents[column] not in self._by_content]:
+            encoded = chunks.encode([self._fields[x] for x in new], [arrays[x] for x in new])
+            for column, chunk in zip(new, encoded, strict=True):
+                self._by_content[contents[column]] = chunk
+                self._kept_bytes += len(chunk.pages) + _BYTES_BESIDE_PAGES
+        return {column: self._by_content[contents[column]] for column in columns}
 
     def _constant(self, column: int, value: int, rows: int) -> Chunk:
         field = self._fields[column]
         pages = self._dictionaries.get((column, value)) or chunks.dictionaries(field, [value])[0]
         return chunks.constant(field, value, rows, pages)
+
+
+def _digest(array: pa.Array) -> Hashable:
+    """Arrays with equal digests are equal."""
+    hashed = xxh3_128()
+    for buffer in filter(None, array.buffers()):
+        hashed.update(buffer)
+    labels = _digest(array.dictionary) if pa.types.is_dictionary(array.type) else None
+    return array.offset, len(array), array.null_count, labels, hashed.digest()

@@ -143,3 +143,12 @@ def test_refusals(cli, tmp_path):
     assert "no kernels to study" in cli("study", table).err
     assert "never overwritten" in cli("study", table, "-o", table).err
     assert "one or two facts in --vary" in cli("study", OBJECT, "-o", tmp_path / "x.png").err
+
+
+def test_a_file_of_a_profiles_folder_is_never_overwritten(cli, tmp_path):
+    (tmp_path / "7_kernel_trace.csv").write_text("Kernel_Name,Workgroup_Size,VGPR_Count\nk,64,8\n")
+    (tmp_path / "7_agent_info.csv").write_text("Node_Id,Name\n1,gfx908\n")
+    for path in sorted(tmp_path.iterdir()):
+        assert "never overwritten" in cli("study", tmp_path, "-o", path).err
+    assert cli("study", tmp_path, "-o", tmp_path / "findings.csv").status == 0
+    assert "gfx908,1,10," in (tmp_path / "findings.csv").read_text()

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from occsweep.cli import common, reading
-from occsweep.cli.show import emit, print_tables
+from occsweep.cli.show import print_tables
 from occsweep.pictures import canvas
 from occsweep.pictures.findings import plot_study
 from occsweep.reports.studies.study import study
@@ -43,13 +43,14 @@ def add_arguments(parser: common.Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     is_picture = Path(args.out or "").suffix.lower() in canvas.SUFFIXES
     if args.out and not is_picture:
-        check_output(args.out, ["/dev/stdin" if path == "-" else path for path in args.paths])
+        check_output(args.out, args.paths)
     findings = study(
         [path for path in args.paths if not path.endswith(".toml")],
         **_definition(args),
         built_for=args.built_for,
         padded=args.padded,
         per_kernel=args.per_kernel,
+        out=None if is_picture else args.out,
         wg_size=args.wg_size,
         dynamic_lds=args.dynamic_lds,
         wave_size=args.wave_size,
@@ -59,11 +60,9 @@ def run(args: argparse.Namespace) -> None:
     )
     if is_picture:
         plot_study(findings, out=args.out)
-    elif args.out or args.per_kernel:
-        emit(args.out, findings.schema, [findings])
-    else:
-        readable = _readable(findings)
-        print_tables(readable.schema, [readable])
+    elif not args.out:
+        shown = findings if args.per_kernel else _readable(findings)
+        print_tables(shown.schema, [shown])
 
 
 def _definition(args: argparse.Namespace) -> dict[str, Any]:

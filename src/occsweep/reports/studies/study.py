@@ -10,6 +10,7 @@ from occsweep import facts
 from occsweep.facts import Target, TargetLike, Targets, derive_targets
 from occsweep.reports.studies import trials
 from occsweep.reports.studies.trials import pieces_of, target_of
+from occsweep.rows.files import PathLike, check_output, write_table
 from occsweep.rows.ranges import KernelTable
 from occsweep.sources.compiled.table import is_compiled
 from occsweep.sources.opener import Sources, read_kernels
@@ -28,6 +29,7 @@ def study(
     built_for: TargetLike | None = None,
     padded: bool = False,
     per_kernel: bool = False,
+    out: PathLike | None = None,
     wg_size: int | None = None,
     dynamic_lds: int | None = None,
     wave_size: int | None = None,
@@ -60,6 +62,8 @@ def study(
         Keep the compiler's padding.
     per_kernel
         Give a row for each kernel and variant.
+    out
+        A .parquet, .csv, .tsv or .json file to write the result to as well.
     wg_size, dynamic_lds
         As in `inspect`, or for a table as in `annotate`.
     wave_size, vgpr_counts, column
@@ -96,6 +100,8 @@ def study(
     every = [table for table in read_kernels(source, options) if len(table)]
     if not every:
         raise ValueError("there are no kernels to study")
+    if out is not None:
+        check_output(out, options.inputs)
     chosen = _first_built_for(every, origins)
     if origin and not chosen:
         raise ValueError(f"no kernel was built for {origin}, only for {_names(every)}")
@@ -106,8 +112,12 @@ def study(
         note(_description(chosen, every, padded))
     groups = trials.groups_of(pieces, wanted)
     if per_kernel:
-        return trials.each_kernel(groups, variation)
-    return trials.summaries(groups, variation, thread_count(threads))
+        findings = trials.each_kernel(groups, variation)
+    else:
+        findings = trials.summaries(groups, variation, thread_count(threads))
+    if out is not None:
+        write_table(out, findings)
+    return findings
 
 
 def _first_built_for(every: list[KernelTable], targets: list[Target]) -> list[KernelTable]:

@@ -49,8 +49,9 @@ static inline int occsweep_tidy(const char *name, char *text, int room) {
     while (length > 0 && occsweep_is_space(text[length - 1])) length--;
     text[length] = 0;
     for (length = 0; text[from];) {
-        int sign = occsweep_starts(text + from, ":xnack") + occsweep_starts(text + from, ":sramecc");
-        if (sign && (text[from + sign] == '+' || text[from + sign] == '-')) from += sign + 1;
+        const char *rest = text + from;
+        int sign = occsweep_starts(rest, ":xnack") + occsweep_starts(rest, ":sramecc");
+        if (sign && (rest[sign] == '+' || rest[sign] == '-')) from += sign + 1;
         else text[length++] = text[from++];
     }
     text[length] = 0;
@@ -89,10 +90,12 @@ static inline int occsweep_number_after(const char *text, const char *start) {
 static inline int occsweep_cut_suffixes(char *text, int length, occsweep_modes *modes) {
     while (length-- > 0) {
         const char *suffix = text + length;
-        int *mode, value;
+        int *mode, value, size, block;
         if (*suffix != '-') continue;
-        if ((value = occsweep_number_after(suffix, "-w")) >= 0) mode = &modes->wave_size;
-        else if ((value = occsweep_number_after(suffix, "-dvgpr")) >= 0) mode = &modes->dynamic_vgprs;
+        size = occsweep_number_after(suffix, "-w");
+        block = occsweep_number_after(suffix, "-dvgpr");
+        if (size >= 0) mode = &modes->wave_size, value = size;
+        else if (block >= 0) mode = &modes->dynamic_vgprs, value = block;
         else if (!occsweep_order(suffix, "-cu")) mode = &modes->cu_mode, value = 1;
         else if (!occsweep_order(suffix, "-wgp")) mode = &modes->cu_mode, value = 0;
         else if (!occsweep_order(suffix, "-notrap")) mode = &modes->no_trap_handler, value = 1;
@@ -162,7 +165,8 @@ static inline const occsweep_target *occsweep_with_key(
 }
 
 static inline const occsweep_target *occsweep_search(
-    const char *name, const occsweep_spelling *spellings, int count, const occsweep_entry *entries) {
+    const char *name, const occsweep_spelling *spellings, int count,
+    const occsweep_entry *entries) {
     char text[256], *rest; /* as long as the names in hipDeviceProp_t */
     occsweep_modes modes = {-1, -1, -1, -1};
     const occsweep_target *found;

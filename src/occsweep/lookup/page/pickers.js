@@ -112,7 +112,8 @@ function addPicker(key, change) {
       pick(offered[active]);
     }
   });
-  list.addEventListener("mousedown", (event) => event.preventDefault()); // the field keeps the focus
+  // The field keeps the focus.
+  list.addEventListener("mousedown", (event) => event.preventDefault());
   modes.addEventListener("change", () =>
     change({ [key]: inEachMode(shown.spelling)[modes.selectedIndex] }),
   );

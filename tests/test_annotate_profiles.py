@@ -241,9 +241,12 @@ def test_what_a_users_table_leaves_out(name, size, vgprs, sgprs, lds, drop_colum
         [0, 65536] if lds is None else [lds],
         [sgprs] if sgprs else [1, 108],
     )
-    possible = {resident(target, *choice) for choice in choices}
+    possible = {
+        slow.workgroups(target, size, vgprs, sgprs, lds) * slow.cdiv(size, target.wave_size)
+        for size, vgprs, lds, sgprs in choices
+    }
     (row,) = occsweep.annotate(pa.table(kept), target=name).to_pylist()
-    assert row["resident_occupancy"] == max(possible)
+    assert row["resident_occupancy"] == slow.cdiv(max(possible), target.simds)
     assert (row["unknown"] is None) == (len(possible) == 1)
     assert all(cells[key] is None for key in (row["unknown"] or "").split("+") if key)
 

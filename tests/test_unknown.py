@@ -21,7 +21,7 @@ def test_a_figure_is_exact_only_if_no_choice_lowers_it(name, vgprs, lds, more_ld
 
     def resident(size, lds):
         groups = slow.workgroups(target, size, vgprs, 0, lds)
-        return slow.cdiv(groups * slow.cdiv(size, target.wave_size), target.simds)
+        return groups * slow.cdiv(size, target.wave_size) / target.simds
 
     sizes = range(32, largest + 1, 32)
     best = max(sizes, key=lambda size: resident(size, lds))

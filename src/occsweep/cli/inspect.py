@@ -14,7 +14,8 @@ from occsweep.reports.inspect import advice_for, figures
 from occsweep.rows.advice import Advice
 from occsweep.rows.arrays import Flags, from_numpy, from_values, to_counts
 from occsweep.rows.files import check_output
-from occsweep.rows.ranges import KernelTable, any_unknown, output_columns, resident
+from occsweep.rows.ranges import KernelTable, any_unknown, output_columns
+from occsweep.rows.route import resident_occupancy
 from occsweep.sources.opener import read_compiled
 from occsweep.text import counted
 
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _shortfalls(build: KernelTable, least: int) -> Iterator[str]:
     """An upper bound proves nothing, so a kernel passes only if its worst launch does."""
-    below = resident(build.kernels) < least
+    below = resident_occupancy(build.kernels) < least
     unproven = ~below & build.may_be_below(least)
 
     def which(rows: Flags) -> str:

@@ -8,7 +8,19 @@ from occsweep.cli import common
 from occsweep.sources.options import Options, VgprCounts
 
 TABLE_TARGET_HELP = "default: a target column, or the profiler's file beside the table"
-_FLAGS = ("wg_size", "dynamic_lds", "wave_size", "vgpr_counts", "compute_units", "llvm")
+_FLAGS = (
+    *("wg_size", "default_wg_size", "dynamic_lds", "wave_size", "vgpr_counts"),
+    *("compute_units", "llvm"),
+)
+
+
+def add_default_wg_size(parser: common.Parser) -> None:
+    parser.add_argument(
+        "--default-wg-size",
+        type=int,
+        metavar="N",
+        help="the workgroup size of the kernels that state none; the others keep theirs",
+    )
 
 
 def add_dynamic_lds(parser: common.Parser) -> None:

@@ -14,8 +14,8 @@ from occsweep.kernel.values import check_value
 from occsweep.rows.advice import advise
 from occsweep.rows.arrays import from_counts
 from occsweep.rows.files import PathLike, check_output, write_table
-from occsweep.rows.ranges import BITS, KernelTable, resident, unknown_column
-from occsweep.rows.route import Kernels, results
+from occsweep.rows.ranges import BITS, KernelTable, unknown_column, waves_per_simd
+from occsweep.rows.route import Kernels, resident_occupancy, results
 from occsweep.sources.files import Source
 from occsweep.sources.opener import read_launches
 from occsweep.sources.options import Options, VgprCounts
@@ -127,14 +127,14 @@ class _Fill(NamedTuple):
 
 def _figures(launches: KernelTable) -> pa.Table:
     launches = launches.in_best_modes()
-    kernels, figure = launches.kernels, resident(launches.kernels)
+    kernels, figure = launches.kernels, resident_occupancy(launches.kernels)
     columns = dict(zip(launches.columns.column_names, launches.columns.columns, strict=True))
     grid, units = (
         columns[name].cast(pa.float64(), safe=False).to_numpy()
         for name in ("grid_workgroups", "compute_units")
     )
     fill = best = _fill(kernels, grid, units)
-    is_short, doubts = grid < fill.room, launches.doubts(figure)
+    is_short, doubts = grid < fill.room, launches.doubts(waves_per_simd(kernels))
     # An open input can move these figures and leave residency alone: a grid has half as many
     # waves of 64, and one resident wave per SIMD may be 1 to 4 workgroups.
     for bits, worst in launches.worst_cases():

@@ -1,7 +1,8 @@
 """The one table of kernels that every source gives, in which each open input is a range.
 
 A figure uses the most favourable end of each range. It is exact if no other value in the ranges
-lowers it. Otherwise it is an upper bound, and the `unknown` column names the inputs that can.
+lowers the resident waves. Otherwise it is an upper bound, and the `unknown` column names the inputs
+that can.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,17 +25,16 @@ from occsweep.kernel.columns import (
 )
 from occsweep.rows.arrays import Counts, Flags, from_ascii, from_counts, from_numpy, to_counts
 from occsweep.rows.inputs import Input
-from occsweep.rows.route import Kernels, results
+from occsweep.rows.route import Kernels, resident_occupancy, results
 from occsweep.rows.targets import RowTargets, resolve_targets
 
 # What a source can leave open, in the order in which `unknown` names them. A set of these is held
 # as the sum of their bits, in an int8.
-DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size")
+DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size", "cu_mode")
 BITS = {name: 1 << place for place, name in enumerate(DOUBTFUL)}
 Doubts = NDArray[np.int8]
 _LABELS = from_ascii(sets_of(*DOUBTFUL))
-# The figure by which one launch is lower than another.
-_JUDGED_BY = "resident_occupancy"
+Waves = NDArray[np.float64]
 # The outputs that describe a launch. The others are the compiler's.
 _OF_THE_LAUNCH = {
     *("workgroups", "resident_occupancy", "resident_occupancy_max", "resident_waves"),
@@ -49,11 +49,19 @@ def with_counts(kernels: Kernels, **counts: NDArray[Any]) -> Kernels:
     return kernels.with_inputs(inputs)
 
 
-def resident(kernels: Kernels, policy: Policy = "llvm", size: Counts | None = None) -> Counts:
-    """Each row's resident figure, with `size` threads if that is given."""
+def waves_per_simd(kernels: Kernels, policy: Policy = "llvm", size: Counts | None = None) -> Waves:
+    """What launches are compared by: `resident_occupancy` before it is rounded up.
+
+    Unlike `resident_waves`, it means the same in CU and WGP mode. `size` replaces each row's own.
+    """
     if size is not None:
         kernels = with_counts(kernels, wg_size=size, wg_min=size)
-    return to_counts(results(kernels, [_JUDGED_BY], policy)[0])
+    return _per_simd(kernels, results(kernels, ["resident_waves"], policy)[0])
+
+
+def _per_simd(kernels: Kernels, resident_waves: pa.ChunkedArray) -> Waves:
+    simds = kernels.targets.each(lambda target: target.hardware.simds)
+    return np.asarray(to_counts(resident_waves) / simds)
 
 
 def search_sizes(
@@ -159,7 +167,7 @@ class KernelTable:
         if not self.other_modes:
             return self
         modes = {0: self.kernels.targets, **self.other_modes}
-        figures = [resident(self.kernels._replace(targets=each), policy) for each in modes.values()]
+        figures = [waves_per_simd(Kernels(t, self.kernels.inputs), policy) for t in modes.values()]
         best = np.array(list(modes))[np.argmax(figures, axis=0)]
         if not best.any():
             return self
@@ -193,7 +201,7 @@ class KernelTable:
             yield bits, self.kernels._replace(targets=targets)
 
     def _any_size(
-        self, kernels: Kernels, rows: Flags, test: Callable[[Any, Counts], Flags], policy: Policy
+        self, kernels: Kernels, rows: Flags, test: Callable[[Any, Waves], Flags], policy: Policy
     ) -> Flags:
         """Which of `rows` have an open size at which `test` passes, given rows and figures."""
         if "wg_size" not in self.most:
@@ -201,18 +209,18 @@ class KernelTable:
         found = search_sizes(
             np.maximum(self.input("wg_min"), 1),
             np.where(rows, self.most["wg_size"], NONE),
-            lambda at, sizes: test(at, resident(kernels.take(at), policy, sizes)),
+            lambda at, sizes: test(at, waves_per_simd(kernels.take(at), policy, sizes)),
         )
         passed: Flags = found != NONE
         return passed
 
-    def doubts(self, figure: Counts, policy: Policy = "llvm") -> Doubts:
-        """For each row, the open inputs that could give it less than `figure`."""
+    def doubts(self, figure: Waves, policy: Policy = "llvm") -> Doubts:
+        """For each row, the open inputs that could give it less than `figure` waves per SIMD."""
         found = np.zeros(len(self), np.int8)
         cases = list(self.worst_cases())
         for bits, worst in cases:
             # Two modes are named together only if neither lowers the figure alone.
-            found[(resident(worst, policy) < figure) & (found & bits == 0)] |= bits
+            found[(waves_per_simd(worst, policy) < figure) & (found & bits == 0)] |= bits
         # A size may also lower a figure only together with another count.
         rows = figure > 0
         for kernels in [self.kernels, *(k for bits, k in cases if bits not in self.other_modes)]:
@@ -227,11 +235,11 @@ class KernelTable:
         return found
 
     def may_be_below(self, floor: int) -> Flags:
-        """Whether some launch that the source allows, and that fits, has a lower figure."""
+        """Whether some launch that the source allows, and that fits, has a lower occupancy."""
         worst = self.at_most(*self._open_counts())
-        below = np.maximum(resident(worst), resident(self.kernels) > 0) < floor
+        below = np.maximum(resident_occupancy(worst), resident_occupancy(self.kernels) > 0) < floor
         found: Flags = below | self._any_size(
-            worst, ~below, lambda _, each: (each > 0) & (each < floor), "llvm"
+            worst, ~below, lambda _, each: (each > 0) & (each <= floor - 1), "llvm"
         )
         return found
 
@@ -240,7 +248,7 @@ class KernelTable:
         best, size = self.in_best_modes(policy), self.compiled_size
         of_compiler = [name for name in names if size is not None and name not in _OF_THE_LAUNCH]
         of_launch = [
-            name for name in dict.fromkeys([*names, _JUDGED_BY]) if name not in of_compiler
+            name for name in dict.fromkeys([*names, "resident_waves"]) if name not in of_compiler
         ]
         found = dict(zip(of_launch, results(best.kernels, of_launch, policy).columns, strict=True))
         if of_compiler and size is not None:
@@ -249,7 +257,8 @@ class KernelTable:
         if "best_wg_size" in found and self.forbidden.any():
             sizes = to_counts(found["best_wg_size"])
             found["best_wg_size"] = from_counts(np.where(self.forbidden, NONE, sizes))
-        unknown = unknown_column(best.doubts(to_counts(found[_JUDGED_BY]), policy))
+        figure = _per_simd(best.kernels, found["resident_waves"])
+        unknown = unknown_column(best.doubts(figure, policy))
         return pa.Table.from_arrays(
             [*(found[name] for name in names), unknown], [*names, "unknown"]
         )

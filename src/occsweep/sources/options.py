@@ -21,6 +21,7 @@ class Options:
     target: Target | None = None
     default_target: Target | None = None  # only for a source that names none
     wg_size: int | None = None
+    default_wg_size: int | None = None  # only for kernels that state no size
     dynamic_lds: int | None = None
     wave_size: int | None = None
     vgpr_counts: VgprCounts | None = None
@@ -37,10 +38,14 @@ class Options:
     def of(cls, target: TargetLike | None = None, **keywords: Any) -> "Options":
         """From the keywords of a public function, where None is the default of each."""
         given = {key: value for key, value in keywords.items() if value is not None}
-        for key in given.keys() & {"wg_size", "dynamic_lds", "compute_units"}:
+        for key in given.keys() & {"wg_size", "default_wg_size", "dynamic_lds", "compute_units"}:
             given[key] = check_value(key, given[key])
-        if given.get("compute_units") == 0:
-            raise BadValue("compute_units", None, "0 is not 1 or more")
+            if given[key] == 0 and key != "dynamic_lds":
+                raise BadValue(key, None, "0 is not 1 or more")
+        if given.keys() >= {"wg_size", "default_wg_size"}:
+            raise ValueError(
+                "`wg_size=` is for every kernel, so leave out it or `default_wg_size=`"
+            )
         if (size := given.get("wave_size", 32)) not in (32, 64):
             raise ValueError(f"`wave_size=` must be 32 or 64, not {size!r}")
         if (counts := given.get("vgpr_counts", "full")) not in get_args(VgprCounts):

@@ -12,13 +12,17 @@ from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
 from occsweep.reports.inspect import advice_for
 from occsweep.rows.arrays import Counts, Flags
-from occsweep.rows.ranges import KernelTable, resident, search_sizes, with_counts
+from occsweep.rows.ranges import KernelTable, search_sizes, waves_per_simd, with_counts
 from occsweep.rows.route import Kernels
 from occsweep.sources.compiled.table import KERNEL_INPUTS, with_default_size
 
 _INPUT_LABELS = {"wg_size": "workgroup size", "vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
 # The usual sizes come first, so that an example names one of them.
 _USUAL_SIZES = (256, 128, 64, 512)
+
+
+def resident(kernels: Kernels, size: Counts | None = None) -> Counts:
+    return np.ceil(waves_per_simd(kernels, size=size)).astype(np.int32)
 
 
 class Loss(NamedTuple):

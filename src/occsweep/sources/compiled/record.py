@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target
 
 SGPR_BLOCK = 8  # the unit of the descriptor's SGPR field
 # The kinds of argument by which a kernel asks for LDS at its launch.
 _DYNAMIC_LDS = ("hidden_dynamic_lds_size", "dynamic_shared_pointer")
+_NO_SIZE = ((None, None), (1, MAX_WG_SIZE))
 
 Report = Callable[[Exception], object]
 
@@ -64,6 +65,11 @@ class Compiled(NamedTuple):
     reported_wg_size: int | None = None  # a size that gives this, if an open size does not
     best_allowed_size: int | None = None  # that size, if no size that is allowed gives more
     most_sgprs: int | None = None  # what it allocates if it is padded in a way that does not show
+
+    @property
+    def states_size(self) -> bool:
+        """HIP writes a bound of 1024 when the source says nothing, so that is no size."""
+        return bool(self.launch_size) or (self.min_wg_size, self.max_wg_size) not in _NO_SIZE
 
     def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Compiled":
         """The kernel of a log, with at least this total of VGPRs and these SGPRs allocated."""

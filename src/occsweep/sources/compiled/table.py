@@ -51,6 +51,8 @@ def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Co
     """The caller's launch replaces the file's own. Raises `WrongTarget` for a log."""
     if options.wg_size:
         found = found._replace(launch_size=options.wg_size)
+    elif options.default_wg_size and not found.states_size:
+        found = found._replace(launch_size=options.default_wg_size)
     if options.dynamic_lds is not None:
         found = found._replace(dynamic_lds=options.dynamic_lds, open_lds=False)
     if found.dynamic_lds:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "calc": "report on one kernel, with llvm-calc-occupancy's flags",
     "tables": "write complete lookup tables, a C header, or an explorer for the browser",
     "inspect": "read kernels from code objects, libraries, assembly, logs and Triton caches",
+    "compile": "compile each point of a space, for its real registers, spills and LDS",
     "annotate": "add the output columns to a table of kernels or to a profile",
     "diff": "show which kernels got worse or better between two builds",
     "profile": "rank a profile's kernels by time, with what limits each",
@@ -35,7 +36,8 @@ def _run(argv: list[str]) -> int:
         if argv[:1] == [name]:
             module = import_module(f"occsweep.cli.{name}")
             module.add_arguments(command)
-            return int(module.run(command.parse(argv[1:])) or 0)
+            parse = getattr(module, "parse", Parser.parse)
+            return int(module.run(parse(command, argv[1:])) or 0)
     parser.parse_args(argv or ["--help"])
     return 0
 

@@ -1,9 +1,11 @@
-"""Write a sweep's parts on a Dask cluster, which is checked before anything is touched."""
+"""A sweep's parts, or other jobs, on a Dask cluster that is checked before anything is touched."""
 
+import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from threading import Event
 from typing import Any
 
 from pyarrow.fs import FileSystem
@@ -20,6 +22,9 @@ from occsweep.version import __version__
 # How long a cluster may be without workers: at the start, and after it has lost them all.
 SECONDS_TO_START = 10
 SECONDS_TO_RECOVER = 120
+
+# On a worker, by the name of the run: what tells its jobs to stop.
+_stops: dict[str, Event] = {}
 
 
 @contextmanager
@@ -93,7 +98,7 @@ class Cluster:
         written: Written = {}
         try:
             while pending:
-                for future in self._next_done(list(pending)):
+                for future in self._next_done(list(pending), "; the same command resumes"):
                     # Dask turns named tuples into plain ones.
                     written |= {Place(*k): Stored(*v) for k, v in future.result().items()}
                     advance(sum(part.rows() for part in pending.pop(future)))
@@ -103,7 +108,26 @@ class Cluster:
             client.cancel(list(pending))
         return written
 
-    def _next_done(self, futures: list[Any]) -> list[Any]:
+    def run(
+        self, jobs: Sequence[Callable[[Event], Any]], finish: Callable[[int, Any], None]
+    ) -> None:
+        """`finish` gets each job's number and result. An error or Ctrl-C sets the jobs' event."""
+        client, name = self._client, secrets.token_hex(8)
+        futures = client.map(_run, jobs, name=name, pure=False)
+        pending = {future: number for number, future in enumerate(futures)}
+        try:
+            while pending:
+                for future in self._next_done(list(pending)):
+                    finish(pending[future], future.result())
+                    del pending[future]
+        except (self._distributed.KilledWorker, CancelledError, ImportError) as error:
+            raise OSError(f"Dask gave up on a job: {error}") from error
+        finally:
+            if pending:
+                client.cancel(list(pending))  # which does not end those that have begun
+                client.run(_stop, name, on_error="ignore")
+
+    def _next_done(self, futures: list[Any], advice: str = "") -> list[Any]:
         last_seen = time.monotonic()
         while not (done := [future for future in futures if future.done()]):
             with suppress(TimeoutError):
@@ -111,7 +135,7 @@ class Cluster:
             if self._client.nthreads():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > SECONDS_TO_RECOVER:
-                raise OSError("the Dask cluster lost all its workers; the same command resumes")
+                raise OSError(f"the Dask cluster lost all its workers{advice}")
         return done
 
 
@@ -119,3 +143,11 @@ def _write(wanted: str, parts: Sequence[Part], storage: FileSystem, stage: str) 
     if release() != wanted:  # this worker joined after the check
         raise OSError(f"a Dask worker has {release()}; install {wanted} there")
     return write_batch(parts, storage, stage)
+
+
+def _run(job: Callable[[Event], Any], name: str) -> Any:
+    return job(_stops.setdefault(name, Event()))
+
+
+def _stop(name: str) -> None:
+    _stops.setdefault(name, Event()).set()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.facts import Target, Targets
@@ -15,7 +16,7 @@ from occsweep.rows.arrays import from_numpy, plain
 from occsweep.rows.route import plain_output_schema
 from occsweep.spaces.axes import verbatim
 from occsweep.spaces.buffers import spread, taken
-from occsweep.spaces.columns import without_views
+from occsweep.spaces.columns import Column, without_views
 from occsweep.spaces.conditions import Condition, best_occupancy, conditions_of, resource_limits
 from occsweep.spaces.grid import Block
 from occsweep.spaces.points import Points
@@ -23,6 +24,7 @@ from occsweep.spaces.search import MAX_ROWS, Search, sample
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import Space, check_no_axis_is_a_fact
 from occsweep.tuners.candidates import Candidates, open_candidates, with_columns
+from occsweep.tuners.real_counts import has_real_counts, verdicts_by_point
 from occsweep.tuners.reasons import shortfalls
 from occsweep.tuners.verdict import Criteria, Spec
 
@@ -34,6 +36,7 @@ def prune(
     candidates: Listed,
     min_occupancy: int = 1,
     *,
+    max_spills: int | None = None,
     wg_size: Spec = None,
     wg_min: Spec = None,
     vgprs: Spec = None,
@@ -57,9 +60,12 @@ def prune(
         candidate must pass on each.
     candidates
         An Arrow table, a pandas or Polars frame, a dict of arrays, or a list of dicts,
-        dataclasses, named tuples or `triton.Config`.
+        dataclasses, named tuples or `triton.Config`. In the table of `compile_space`, a point
+        must pass with each of its kernels, and one that did not compile is dropped.
     min_occupancy
         Also drop those with a lower `resident_occupancy`.
+    max_spills
+        Also drop those that spill more VGPRs than this, by their column `vgpr_spills`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         The inputs of `occupancy`. Each is a column's name, a number, a formula like "BM * BK * 2"
         or a function of one candidate; by default, the column of its own name. What is unknown
@@ -88,15 +94,22 @@ def prune(
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    criteria = Criteria(specs, min_occupancy, define, where, per_candidate)
-    judged = _Judged(facts.select(target, llvm, by_product=True), candidates, criteria)
-    for condition in judged.conditions:
-        judged.apply(condition)
-    judged.check()
-    kept: Listed = judged.listed.keep(judged.rows)
-    if columns is not None:
-        kept = with_columns(kept, judged.columns(columns), judged.targets[0])
-    return kept
+    criteria = Criteria(specs, min_occupancy, define, where, per_candidate, max_spills)
+    targets = facts.select(target, llvm, by_product=True)
+    opened = [open_candidates(candidates, each) for each in targets]
+    if has_real_counts(opened[0]):
+        verdicts = _verdicts_on_real_counts(targets, opened[0], criteria, columns)
+        rows = np.flatnonzero(verdicts["kept"])
+        unasked = {"kept", "reason", "resident_occupancy"}.difference(listed_columns(columns))
+        added = verdicts.drop_columns(unasked).take(rows)
+    else:
+        judged = _Judged(targets, opened, criteria)
+        for condition in judged.conditions:
+            judged.apply(condition)
+        judged.check()
+        rows, added = judged.rows, None if columns is None else judged.columns(columns)
+    kept: Listed = opened[0].keep(rows)
+    return kept if columns is None else with_columns(kept, added, targets[0])
 
 
 def why_pruned(
@@ -104,6 +117,7 @@ def why_pruned(
     candidates: object,
     min_occupancy: int = 1,
     *,
+    max_spills: int | None = None,
     wg_size: Spec = None,
     wg_min: Spec = None,
     vgprs: Spec = None,
@@ -124,7 +138,7 @@ def why_pruned(
 
     Parameters
     ----------
-    target, candidates, min_occupancy, define, where, columns, per_candidate, llvm
+    target, candidates, min_occupancy, max_spills, define, where, columns, per_candidate, llvm
         As in `prune`.
     wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
         As in `prune`.
@@ -137,8 +151,15 @@ def why_pruned(
     specs = named_inputs(
         wg_size, wg_min, vgprs, agprs, sgprs, lds, waves_per_eu_min, waves_per_eu_max
     )
-    criteria = Criteria(specs, min_occupancy, define, where, per_candidate)
-    judged = _Judged(facts.select(target, llvm, by_product=True), candidates, criteria)
+    criteria = Criteria(specs, min_occupancy, define, where, per_candidate, max_spills)
+    targets = facts.select(target, llvm, by_product=True)
+    opened = [open_candidates(candidates, each) for each in targets]
+    if has_real_counts(opened[0]):
+        return _verdicts_on_real_counts(targets, opened[0], criteria, columns)
+    return _verdicts(_Judged(targets, opened, criteria), columns)
+
+
+def _verdicts(judged: "_Judged", columns: ColumnChoice) -> pa.Table:
     why = np.full(judged.listed.rows, None, object)
     for condition in judged.conditions:
         if condition.formula:
@@ -166,6 +187,22 @@ def why_pruned(
         "reason": pa.array(why, pa.string()),
     }
     return pa.table(found | {x: added[x].take(taken) for x in added.column_names if x not in found})
+
+
+def _verdicts_on_real_counts(
+    targets: Sequence[Target], listed: Candidates, criteria: Criteria, columns: ColumnChoice
+) -> pa.Table:
+    for key in sorted(criteria.specs.keys() & {"wg_size", "wg_min"}):
+        raise ValueError(f"`{key}=` cannot change a compiled table; give `compile_space` the size")
+    lists = {k: Column(k, listed.matched(k, x)) for k, x in criteria.specs.items() if _is_a_list(x)}
+
+    def judge(target: Target, rows: NDArray[np.intp]) -> pa.Table:
+        specs = {key: [column.python[row] for row in rows] for key, column in lists.items()}
+        own = criteria._replace(specs={**criteria.specs, **specs})
+        some = open_candidates(listed.keep(rows), target)
+        return _verdicts(_Judged([target], [some], own), columns)
+
+    return verdicts_by_point(listed, targets, judge)
 
 
 def prune_space(
@@ -303,9 +340,10 @@ def _added(on_each_target: Sequence[Points], names: Sequence[str]) -> dict[str, 
 class _Judged:
     """Listed candidates, as the conditions drop them. `rows` numbers those that are left."""
 
-    def __init__(self, targets: Sequence[Target], candidates: Any, criteria: Criteria) -> None:
+    def __init__(
+        self, targets: Sequence[Target], opened: Sequence[Candidates], criteria: Criteria
+    ) -> None:
         self.targets = targets
-        opened = [open_candidates(candidates, target) for target in targets]
         self.listed, self.rows = opened[0], np.arange(opened[0].rows)
         spaces = [_listed_space(*pair, criteria) for pair in zip(targets, opened, strict=True)]
         self.points = {space: Points.listed(space, len(self.rows)) for space in spaces}

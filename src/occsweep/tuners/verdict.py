@@ -15,7 +15,7 @@ from occsweep.rows.arrays import plain
 from occsweep.spaces.columns import Column, is_unknown
 from occsweep.spaces.evaluation import Value
 from occsweep.spaces.points import Points
-from occsweep.spaces.sheet import Define, Sheet, Where
+from occsweep.spaces.sheet import WHERE, Define, Sheet, Where
 from occsweep.spaces.space import Space
 from occsweep.spaces.syntax import of_tree, parse
 from occsweep.spaces.variants import Variants
@@ -38,6 +38,7 @@ class Criteria(NamedTuple):
     define: Define = None
     where: Where = None
     per_candidate: bool = True
+    max_spills: int | None = None
 
     def space(self, target: Target, given: Mapping[str, Any], is_listed: bool) -> Space:
         """`given` has the axes, or the columns of listed candidates."""
@@ -65,6 +66,13 @@ class Criteria(NamedTuple):
                 tree = ast.Constant(check_value(key, plain(spec)))
             formulas[key] = of_tree(tree, "")
         sheet = Sheet(columns, formulas, self.define, self.where, functions)
+        if self.max_spills is not None:
+            if "vgpr_spills" not in columns:
+                raise ValueError(
+                    "`max_spills=` needs a column vgpr_spills, as in the table of `compile_space`"
+                )
+            limit = check_value("max_spills", plain(self.max_spills))
+            sheet.where.append(parse(WHERE, f"vgpr_spills <= {limit}"))
         if not sheet.inputs and not sheet.where:
             warnings.warn(
                 "nothing to judge the candidates by: no column is named like an input, and none of"

@@ -1,0 +1,127 @@
+"""occsweep compile"""
+
+import argparse
+import ast
+import re
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from inspect import signature
+from typing import Any
+
+import pyarrow as pa
+
+from occsweep.cli import common
+from occsweep.cli.show import print_tables
+from occsweep.cli.spaces import with_definition
+from occsweep.kernel.columns import OUTPUTS
+from occsweep.spaces import syntax
+from occsweep.text import counted
+from occsweep.tuners.compiling import Interrupted, compile_space
+from occsweep.tuners.real_counts import UNFINISHED
+
+_COUNTS = ("wg_size", "vgprs", "agprs", "sgprs", "lds", "scratch", "vgpr_spills", "sgpr_spills")
+# What could make an option or a path of a value, or mean something to a driver that uses a shell.
+_NOT_A_PLAIN_WORD = re.compile(r"[^\w.:,+ -]|(?:^|[ ,:])-[^\d.]")
+
+
+def add_arguments(parser: common.Parser) -> None:
+    parser.usage = "%(prog)s [SPEC.toml] [options] -- COMMAND..."
+    parser.epilog = (
+        "In the COMMAND, {target} is the processor, {out} the file to write, {defines} a"
+        " -DNAME=value for each axis, and {BM} one value, as in: -- hipcc -O3 --cuda-device-only"
+        " --offload-arch={target} {defines} -c gemm.hip -o {out}"
+    )
+    add = parser.add_argument
+    add("spec", nargs="?", metavar="SPEC.toml", help="a sweep definition; flags override its keys")
+    add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
+    add("--target", action="append", metavar="T", help=common.TARGETS_HELP)
+    common.add_axes(parser)
+    add("--wg-size", action="append", metavar="AXIS", help="the launch's threads, or a formula")
+    add("--dynamic-lds", metavar="FORMULA", help="bytes of LDS added at the launch")
+    add("--kernel", metavar="NAME", help="keep only these kernels: a name or a glob")
+    common.add_columns(parser)
+    common.add_release(parser)
+    add("--timeout", type=float, metavar="SECONDS", help="give up on a compile after this long")
+    add("--threads", type=int, metavar="N", help="compiles at once (default: one per core)")
+    add("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster")
+
+
+def parse(parser: common.Parser, words: Sequence[str]) -> argparse.Namespace:
+    """All that follows the first -- is the compiler's."""
+    end = words.index("--") if "--" in words else len(words)
+    if not words[end + 1 :] and not {"-h", "--help"} & {*words}:
+        parser.error("give the compiler's command last, after --")
+    return argparse.Namespace(**vars(parser.parse(words[:end])), command=words[end + 1 :])
+
+
+def run(args: argparse.Namespace) -> int:
+    options = _keywords(args)
+    try:
+        with _stop_on_termination():
+            table, status = compile_space(**options), 0
+    except Interrupted as stop:
+        table, status = stop.table, 130
+    if args.out is None:
+        _show(table, has_columns="columns" in options)
+    if status:
+        left = counted(table["error"].to_pylist().count(UNFINISHED), "point")
+        name = args.out or "the table"
+        common.complain("error", f"interrupted; {name} is unfinished, with {left} not compiled")
+    elif args.out:
+        print(f"{counted(len(table), 'row')} in {args.out}")
+    return status
+
+
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
+    if args.spec:
+        _check_text(args.spec, with_definition(args.spec, {}))
+    options: dict[str, Any] = {"axes": {}} | with_definition(args.spec, vars(args))
+    if "target" not in options:
+        raise ValueError("give --target, the GPU to compile for")
+    if args.scheduler and not args.threads:
+        options.pop("threads", None)
+    where = options.get("where", [])
+    options["where"] = [where] if isinstance(where, str) else where
+    if least := max(options.pop("min_occupancy", 0), int(options.pop("launchable", False))):
+        options["where"].append(f"resident_occupancy >= {least}")
+    for key in sorted(options.keys() - signature(compile_space).parameters.keys()):
+        raise ValueError(f"{args.spec}: {key} does not apply to compile; remove it")
+    return options
+
+
+def _check_text(path: str, definition: Mapping[str, Any]) -> None:
+    """A definition may be someone else's, and its text goes into the command."""
+    axes = definition.get("axes", {}).values()
+    values = [value for axis in axes for value in (axis if isinstance(axis, list) else [axis])]
+    for name, text in definition.get("define", {}).items():
+        nodes = ast.walk(syntax.parse(name, str(text)).tree)
+        values += [node.value for node in nodes if isinstance(node, ast.Constant)]
+    for value in values:
+        if isinstance(value, str) and _NOT_A_PLAIN_WORD.search(value):
+            raise ValueError(
+                f"{path}: {value!r} is more than a plain word, and a definition cannot add that to"
+                " a command; move it to --axis or --define"
+            )
+
+
+@contextmanager
+def _stop_on_termination() -> Iterator[None]:
+    """A batch system's time limit, or a closed terminal, acts as Ctrl-C does."""
+    with ExitStack() as stack:
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP
+                with suppress(ValueError):  # off the main thread
+                    before = signal.signal(number, signal.default_int_handler)
+                    stack.callback(signal.signal, number, before)
+        yield
+
+
+def _show(table: pa.Table, has_columns: bool) -> None:
+    names = table.column_names
+    outputs = [name for name in names if name in OUTPUTS] if has_columns else ["resident_occupancy"]
+    shown = [*names[: names.index("file")], "target", *outputs, "unknown", *_COUNTS]
+    shown += ["name", "error"]
+    table = table.select([name for name in shown if table[name].null_count < len(table)])
+    print_tables(table.schema, [table])

@@ -1,0 +1,165 @@
+"""One run of the user's compiler, and the kernels that it gave."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import Any, NamedTuple
+
+from occsweep.errors import BadType
+from occsweep.facts import Target
+from occsweep.reports.inspect import inspect
+from occsweep.tuners.real_counts import as_built
+
+Row = dict[str, Any]
+
+_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_ERROR_LINE = re.compile(r"(?im)^.*\berror\b[^:\n]{0,10}:.*")
+_TOO_MUCH_LDS = re.compile(r"(?m)^.*local memory \(\d+\) exceeds limit.*\n?")
+_FUNCTION = re.compile(r"(\w+)[<(]")
+_OUT = "\0"  # stands for the file until its folder is made; no real argument can hold it
+_POLL_SECONDS = 0.1
+_LONGEST_ERROR = 1000
+
+
+class Command:
+    """A list of arguments with placeholders."""
+
+    def __init__(self, words: Sequence[str | os.PathLike[str]], names: Sequence[str]) -> None:
+        if isinstance(words, str) or not all(isinstance(x, str | os.PathLike) for x in words):
+            raise BadType("`command=` must be a list of arguments, like ['hipcc', '-c', ...]")
+        self._words = [os.fspath(word) for word in words]
+        others = [word for word in self._words if word != "{defines}"]
+        self.names = {x[2] for word in others for x in _PLACEHOLDER.finditer(word) if x[2]}
+        if "defines" in self.names:
+            raise ValueError("{defines} becomes several arguments, so it must stand alone")
+        if unknown := self.names - {"target", "out", *names}:
+            known = ", ".join(f"{{{name}}}" for name in ("target", "out", "defines", *names))
+            raise ValueError(f"the command has {{{min(unknown)}}}, which is none of {known}")
+        if "out" not in self.names:
+            raise ValueError("the command must write its code to {out}, as in -o {out}")
+        if self._words[0] == "{defines}" or _PLACEHOLDER.search(self._words[0]):
+            raise ValueError("the command must start with a program, and not with a placeholder")
+
+    def at(self, target: Target, point: Mapping[str, Any], axes: Sequence[str]) -> tuple[str, ...]:
+        # To the preprocessor, True would be an unknown name, and so 0.
+        values = {k: str(int(v) if isinstance(v, bool) else v) for k, v in point.items()}
+        values |= {"target": ":".join([target.processor, *target.features]), "out": _OUT}
+        words = []
+        for word in self._words:
+            if word == "{defines}":
+                words += [f"-D{name}={values[name]}" for name in axes]
+            else:
+                words.append(_PLACEHOLDER.sub(lambda x: x[1] or values[x[2]], word))
+        return tuple(words)
+
+
+class Launch(NamedTuple):
+    target: Target
+    wg_size: int | None
+    dynamic_lds: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One compile. Points that differ only in their launch share it."""
+
+    words: tuple[str, ...]
+    launches: list[Launch]
+    folder: str
+    kernel: str | None
+    columns: tuple[str, ...]
+    timeout: float | None
+
+    def __call__(self, stop: Event) -> list[list[Row]]:
+        """For each launch, a row for each matching kernel, or one row that has an `error`."""
+        with TemporaryDirectory(prefix="occsweep-", ignore_cleanup_errors=True) as scratch:
+            out = Path(scratch, "kernel.o")
+            try:
+                status, log = self._run(out, stop)
+            except subprocess.TimeoutExpired:
+                error = f"the compile took over {self.timeout:g} s"
+                return [[{"error": error, "timed_out": True}]] * len(self.launches)
+            log = _COLOUR.sub("", log).replace(scratch + os.sep, "")
+            code = out.read_bytes() if status == 0 and out.is_file() else None
+        if code:
+            return [self._kernels(code, launch) for launch in self.launches]
+        failure = {"error": _cause(status, log)}
+        if too_much := "".join(_TOO_MUCH_LDS.findall(log)):
+            firsts = (self._kernels(too_much.encode(), launch)[0] for launch in self.launches)
+            return [[failure if "error" in row else row] for row in firsts]
+        return [[failure]] * len(self.launches)
+
+    def _run(self, out: Path, stop: Event) -> tuple[int, str]:
+        deadline = time.monotonic() + (self.timeout or float("inf"))
+        with subprocess.Popen(
+            [word.replace(_OUT, str(out)) for word in self.words],
+            cwd=self.folder,
+            # A compiler that is killed cannot delete its temporary files, so they go beside ours.
+            env=os.environ | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(out.parent)),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        ) as process:
+            try:
+                while not stop.is_set():
+                    try:
+                        log = process.communicate(timeout=_POLL_SECONDS)[0]
+                        return process.returncode, log.decode(errors="replace")
+                    except subprocess.TimeoutExpired:
+                        if time.monotonic() > deadline:
+                            raise
+                raise CancelledError
+            except BaseException:
+                _kill_with_children(process.pid)
+                raise
+
+    def _kernels(self, code: bytes, launch: Launch) -> list[Row]:
+        try:
+            rows: list[Row] = inspect(code, **launch._asdict(), columns=self.columns).to_pylist()
+        except ValueError as error:
+            return [{"error": str(error).replace("<bytes>", "the compiler's output")}]
+        if not (own := [row for row in rows if as_built(launch.target, row["target"])]):
+            problem = f"the code is for {rows[0]['target']}, and not for {launch.target}"
+            return [{"error": f"{problem}; check the command's {{target}} and mode flags"}]
+        matching = [row for row in own if self.kernel is None or _matches(row, self.kernel)]
+        names = ", ".join(row["name"] for row in own)[:_LONGEST_ERROR]
+        return matching or [{"error": f"no kernel matches {self.kernel!r}; the code has {names}"}]
+
+
+def _kill_with_children(pid: int) -> None:
+    """A driver such as hipcc does its work in other processes."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+    else:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _matches(row: Row, pattern: str) -> bool:
+    """By its symbol, by `void ns::gemm<64>(float*)`, or by `gemm`."""
+    names = [row["kernel"], row["name"], *_FUNCTION.findall(row["name"])[:1]]
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def _cause(status: int, log: str) -> str:
+    if status == 0:
+        return "the command wrote nothing to {out}"
+    if status < 0:
+        return f"the compiler was ended by signal {-status}"
+    error = _ERROR_LINE.search(log)
+    line = error[0] if error else log.strip().rpartition("\n")[2]
+    return line.strip()[:_LONGEST_ERROR] or f"the compiler exited with status {status}"

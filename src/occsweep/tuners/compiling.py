@@ -1,0 +1,262 @@
+"""`compile_space`: the real counts of each point of a space, from the user's own compiler."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from occsweep import facts
+from occsweep.facts import MAX_WG_SIZE, Target, Targets
+from occsweep.kernel.columns import ColumnChoice
+from occsweep.kernel.values import check_value
+from occsweep.reports.inspect import schema_for
+from occsweep.rows.arrays import from_numpy, from_values
+from occsweep.rows.files import PathLike, check_output, whole_file, write_table
+from occsweep.rows.ranges import output_columns
+from occsweep.spaces.axes import AxisLike
+from occsweep.spaces.sheet import Define, Where, check_names
+from occsweep.spaces.space import parse_space
+from occsweep.sweeps.cluster import connect
+from occsweep.sweeps.runners import progress_bar
+from occsweep.sweeps.stream import stream
+from occsweep.text import printable
+from occsweep.threads import run_all, thread_count
+from occsweep.tuners.compiler import Command, Job, Launch, Row
+from occsweep.tuners.real_counts import UNFINISHED
+
+MAX_POINTS = 100_000
+_OUTCOME = pa.schema({"error": pa.string(), "timed_out": pa.bool_()})
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `compile_space`. In `table`, the points that were not reached say so."""
+
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__("the compiles were stopped; this error's `table` has the finished ones")
+        self.table = table
+
+
+def compile_space(
+    target: Targets,
+    axes: Mapping[str, AxisLike],
+    *,
+    command: Sequence[PathLike],
+    wg_size: AxisLike | None = None,
+    dynamic_lds: int | str | None = None,
+    kernel: str | None = None,
+    define: Define = None,
+    where: Where = None,
+    vgprs: int | str | None = None,
+    agprs: int | str | None = None,
+    sgprs: int | str | None = None,
+    lds: int | str | None = None,
+    columns: ColumnChoice = None,
+    llvm: int | None = None,
+    out: PathLike | None = None,
+    timeout: float | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+    client: Any = None,
+    progress: bool = True,
+) -> pa.Table:
+    """Compile each point of a space, for its real registers, spills, LDS and occupancy.
+
+    The table has the axes, the columns of `inspect`, `error` and `timed_out`, with a row for each
+    point, target and kernel. A point that gave no code has one row. Ctrl-C raises a
+    `KeyboardInterrupt` whose `table` has the finished rows.
+
+    Parameters
+    ----------
+    target, axes, define, where
+        The space, as in `sweep`. The conditions are tested before anything is compiled.
+    command
+        The compiler and its arguments, which no shell sees. `{target}` is the processor, `{out}`
+        the file to write, `{defines}` a `-DNAME=value` for each axis, and `{BM}` one value.
+    wg_size, dynamic_lds
+        The launch: its threads per workgroup, and the LDS bytes that it adds. Each may be a
+        formula.
+    kernel
+        A name or a glob, to keep only some kernels.
+    vgprs, agprs, sgprs, lds
+        Estimates, which only the conditions read.
+    columns, llvm
+        As in `inspect`. `launchable` is always among the columns.
+    out
+        Also write the table to this .parquet, .csv, .tsv or .json file, even if it is unfinished.
+    timeout
+        The most seconds for one compile.
+    threads
+        How many compiles run at once; by default one for each core.
+    scheduler, client
+        Compile on a Dask cluster, given by its address or by a client.
+    progress
+        Show a bar, if stderr is a terminal.
+
+    Examples
+    --------
+    >>> import sys
+    >>> copy = "import shutil, sys; shutil.copy('gfx942.hsaco', sys.argv[1])"
+    >>> command = [sys.executable, "-c", copy, "{out}", "{defines}"]  # it stands in for hipcc
+    >>> table = occsweep.compile_space("MI300X", {"BM": [32, 64]}, command=command, kernel="tile")
+    >>> table.select(["BM", "lds", "vgpr_spills"]).to_pylist()[0]
+    {'BM': 32, 'lds': 8252, 'vgpr_spills': 0}
+    """
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"`timeout=` must be more than 0 seconds, not {timeout}")
+    if sum(each is not None for each in (threads, scheduler, client)) > 1:
+        raise ValueError("give only one of `threads=`, `scheduler=` and `client=`")
+    threads = thread_count(threads)
+    outputs = tuple(dict.fromkeys([*output_columns(columns), "launchable"]))
+    schema = pa.schema([*schema_for(outputs), *_OUTCOME])
+    given = {"wg_size": wg_size, "vgprs": vgprs, "agprs": agprs, "sgprs": sgprs, "lds": lds}
+    inputs = {key: value for key, value in given.items() if value is not None}
+    if dynamic_lds is not None:
+        if "dynamic_lds" in (define or {}):
+            raise ValueError("dynamic_lds is given twice: as `dynamic_lds=` and in `define=`")
+        define = {**(define or {}), "dynamic_lds": dynamic_lds}
+    targets = facts.select(target, llvm)
+    values, points = _points(targets, axes, inputs, define, where, command, schema.names)
+    if out is not None:
+        _check_writable(out)
+
+    sharing: dict[tuple[str, ...], list[int]] = {}
+    for number, point in enumerate(points):
+        sharing.setdefault(point.words, []).append(number)
+    groups, folder = list(sharing.values()), os.getcwd()
+    jobs = [
+        Job(words, [points[number].launch for number in group], folder, kernel, outputs, timeout)
+        for words, group in sharing.items()
+    ]
+    found: dict[int, list[Row]] = {}
+    try:
+        with connect(client or scheduler) as cluster, progress_bar(len(points), 0, progress) as bar:
+
+            def finish(job: int, rows: list[list[Row]]) -> None:
+                found.update(zip(groups[job], rows, strict=True))
+                bar(len(rows))
+
+            (cluster.run if cluster else partial(_run_here, threads))(jobs, finish)
+    except BaseException as error:
+        if not found:
+            raise
+        table = _table(values, points, found, schema)
+        if out is not None:
+            write_table(out, table)
+        if isinstance(error, KeyboardInterrupt):
+            raise Interrupted(table) from None
+        raise
+    _report_failures(points, found)
+    table = _table(values, points, found, schema)
+    if out is not None:
+        write_table(out, table)
+    return table
+
+
+class _Point(NamedTuple):
+    label: str  # like "BM=32 BN=64"
+    words: tuple[str, ...]
+    launch: Launch
+
+
+def _points(
+    targets: Sequence[Target],
+    axes: Mapping[str, AxisLike],
+    inputs: Mapping[str, Any],
+    define: Define,
+    where: Where,
+    words: Sequence[PathLike],
+    columns: Sequence[str],
+) -> tuple[pa.Table, list[_Point]]:
+    """The axes' values at each point that is worth compiling, and those points."""
+    every_axis, sheet = parse_space(inputs, axes, define, where)
+    if not axes:
+        raise ValueError("the space has no axes; give some with `axes=`")
+    named = [name for name in axes if name != "wg_size"]
+    check_names(named, [*columns, "out", "defines"], "an axis")
+    size = ["wg_size"] if "wg_size" in sheet.inputs else []
+    command = Command(words, [*named, *sheet.defined, *size])
+    if estimates := sorted(inputs.keys() - {"wg_size"}):
+        for key in every_axis.keys() & estimates:
+            if len(every_axis[key].on(targets[0])) > 1:
+                raise ValueError(f"{key} cannot be an axis here, since the compiler decides it")
+        warnings.warn(
+            f"only the conditions read the estimates of {' and '.join(estimates)}; the table has"
+            " the compiler's counts, and LDS that the launch adds goes in `dynamic_lds=`",
+            stacklevel=3,
+        )
+    conditions = [each.text for each in sheet.where] + [f"{x} <= {MAX_WG_SIZE}" for x in size]
+    labelled = [name for name in every_axis if name not in estimates]
+
+    batches = []
+    points: list[_Point] = []
+    for target in targets:
+        if "wave_size" in sheet.read_by_all.facts:  # code in the other mode would belie the formula
+            target = facts.target(target, wave_size=target.wave_size)
+        rows = stream(target, axes=axes, **inputs, define=define, where=conditions, threads=1)
+        for batch in rows:
+            if len(points) + len(batch) > MAX_POINTS:
+                raise ValueError(
+                    f"the space has over {MAX_POINTS:,} points to compile; narrow it with `where=`"
+                )
+            batches.append(batch.select(named))
+            for row in batch.select([*{*labelled, *sheet.defined, *size}]).to_pylist():
+                label = " ".join(f"{name}={row[name]}" for name in labelled)
+                added = row.get("dynamic_lds")
+                added = None if added is None else check_value(f"dynamic_lds at {label}", added)
+                launch = Launch(target, row.get("wg_size"), added)
+                points.append(_Point(label, command.at(target, row, list(axes)), launch))
+    if not points:
+        raise ValueError(
+            "there is nothing to compile: every point fails a condition, or has more than"
+            f" {MAX_WG_SIZE} threads in a workgroup"
+        )
+    if len({(each.words, each.launch) for each in points}) < len(points):
+        warnings.warn(
+            "some points have the same command and launch, and so the same counts; to pass every"
+            " axis to the compiler, add {defines}",
+            stacklevel=3,
+        )
+    return pa.Table.from_batches(batches), points
+
+
+def _check_writable(out: PathLike) -> None:
+    """Begin the file and give it up, so that hours of compiles are not lost to a bad path."""
+    check_output(out)
+    with suppress(CancelledError), whole_file(out):
+        raise CancelledError
+
+
+def _run_here(threads: int, jobs: Sequence[Job], finish: Callable[[int, Any], None]) -> None:
+    stop = Event()
+    run_all(lambda number: finish(number, jobs[number](stop)), range(len(jobs)), threads, stop)
+
+
+def _report_failures(points: Sequence[_Point], found: Mapping[int, list[Row]]) -> None:
+    if not (failed := [number for number in sorted(found) if "error" in found[number][0]]):
+        return
+    point, error = points[failed[0]], found[failed[0]][0]["error"]
+    first = printable(f"The first is {point.label} on {point.launch.target}: {error}")
+    if len(failed) == len(points):
+        raise ValueError(f"every compile failed. {first}")
+    warnings.warn(f"{len(failed):,} of {len(points):,} points failed. {first}", stacklevel=3)
+
+
+def _table(
+    values: pa.Table, points: Sequence[_Point], found: Mapping[int, list[Row]], schema: pa.Schema
+) -> pa.Table:
+    numbers, rows = [], []
+    for number, (label, _, launch) in enumerate(points):
+        blank = {"target": launch.target.name, "wg_size": launch.wg_size, "timed_out": False}
+        for row in found.get(number, [{"error": UNFINISHED}]):
+            numbers.append(number)
+            rows.append(blank | row | {"file": label})
+    table = values.take(from_numpy(np.array(numbers)))
+    counts = [from_values([row.get(field.name) for row in rows], field.type) for field in schema]
+    return pa.Table.from_arrays([*table.columns, *counts], [*table.column_names, *schema.names])

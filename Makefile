@@ -2,14 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := $(wildcard $(addprefix src/occsweep/kernel/,*.pyx *.pxi *.h))
+PYTEST := -m pytest -q -n auto --maxprocesses 4
+KERNEL_TESTS := tests/test_arrays.py tests/test_model.py tests/test_against_llvm.py
 
-.PHONY: sweep test tables bench lint test-live test-triton-oldest test-sanitized test-wheel record clean
+.PHONY: sweep test test-quick tables bench lint test-floors test-newest test-free-threaded \
+	test-live test-triton-oldest test-sanitized test-wheel test-arm64 test-windows record clean
 
 sweep: .venv/has-core
 	$(BIN)/occsweep sweep --overwrite -o tables/sweep
 
 test: .venv/has-test
-	$(BIN)/pytest -q --ignore tests/live
+	$(BIN)/python $(PYTEST) --ignore tests/live
+
+test-quick: .venv/has-test
+	$(BIN)/python $(PYTEST) $(addprefix tests/test_,$(addsuffix .py,\
+		against_llvm calc targets formulas prune sweep_formats inspect annotate project))
 
 tables: .venv/has-core
 	$(BIN)/occsweep tables -o tables
@@ -24,6 +31,33 @@ lint: .venv/has-ci
 	PATH="$(BIN):$$PATH" cython-lint $(filter-out %.h,$(KERNEL))
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml occsweep.kernel.core
+
+# Each of these three installs the package in an environment of its own.
+test-floors: build/floors/bin/python
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml > build/floors.txt
+	$< -m pip install -q -c build/floors.txt ".[test]"
+	$< $(PYTEST) --ignore tests/live
+
+test-newest: build/newest/bin/python
+	$< -m pip install -q ".[test]"
+	$< $(PYTEST) --ignore tests/live
+
+test-free-threaded: build/free-threaded/bin/python
+	$< -m pip install -q . pytest pytest-xdist hypothesis pandas
+	$< -c "import sys, occsweep.cli.sweep, occsweep.cli.inspect; assert not sys._is_gil_enabled()"
+	$< $(PYTEST) $(KERNEL_TESTS) tests/test_search.py tests/test_sweep_formats.py
+
+build/floors/bin/python:
+	micromamba create -qy -p $(CURDIR)/build/floors -c conda-forge python=3.11 pip
+
+build/newest/bin/python:
+	micromamba create -qy -p $(CURDIR)/build/newest -c conda-forge python=3.15 pip
+
+build/free-threaded/bin/python:
+	micromamba create -qy -p $(CURDIR)/build/free-threaded -c conda-forge python-freethreading=3.14 pip
+
+test-arm64 test-windows: test-%: .venv/has-ci
+	PATH="$(CURDIR)/$(BIN):$$PATH" tests/platforms/emulate.sh $*
 
 test-live: .venv/has-ci
 	$(BIN)/pytest -q tests/live
@@ -42,16 +76,16 @@ test-sanitized: .venv/has-ci
 	CC=gcc CFLAGS="$(SANITIZE) -fno-wrapv -g" LDFLAGS="$(SANITIZE)" $(BIN)/python setup.py -q \
 		build --force --build-lib build/sanitized --build-temp build/sanitized-temp
 	$(SANITIZED) $(BIN)/python -c "import occsweep; assert 'sanitized' in occsweep.__file__"
-	$(SANITIZED) $(BIN)/pytest -q --capture=sys \
-		tests/test_arrays.py tests/test_model.py tests/test_against_llvm.py
+	$(SANITIZED) $(BIN)/pytest -q --capture=sys $(KERNEL_TESTS)
 
-# `build` makes the sdist, and then the wheel from that.
+# `build` makes the sdist, and then the wheel from that. auditwheel checks it for manylinux.
 test-wheel: .venv/has-ci
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(BIN)/python -m build --outdir "$$work" . > "$$work/log" 2>&1 || { cat "$$work/log"; exit 1; }; \
+	$(BIN)/auditwheel repair --plat manylinux_2_28_x86_64 -w "$$work/many" "$$work"/*.whl; \
 	$(PYTHON) -m venv "$$work/env"; cd "$$work"; \
-	env/bin/pip install -q *.whl; \
-	env/bin/python -m zipfile -l *.whl > contents; \
+	env/bin/pip install -q many/*.whl; \
+	env/bin/python -m zipfile -l many/*.whl > contents; \
 	grep -q py.typed contents; grep -q core.pyi contents; test -z "$$(grep '\.c ' contents)"; \
 	env/bin/occsweep sweep -o out; \
 	env/bin/occsweep tables -o explorer.html; env/bin/occsweep tables -o lookup.h; \

@@ -16,6 +16,7 @@ BENCHMARKS = (
     "kernel",
     "sweeps",
     "studies",
+    "inspecting",
     "annotating",
     "diffing",
     "profiling",

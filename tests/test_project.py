@@ -15,7 +15,7 @@ LAYERS = (
     "version errors text extras threads facts kernel rows spaces"
     " sweeps lookup sources reports tuners pictures cli"
 )
-COMMANDS = "sweep targets calc tables inspect annotate diff profile study plot".split()
+COMMANDS = "sweep targets calc tables inspect annotate diff profile study plot compile".split()
 
 
 def test_no_layer_imports_a_later_one():

@@ -31,6 +31,7 @@ _ON_FIRST_USE = {
     "stream": "sweeps.stream",
     "sweep": "sweeps.run",
     "SweepResult": "sweeps.run",
+    "compile_space": "tuners.compiling",
     "prune": "tuners.prune",
     "prune_space": "tuners.prune",
     "why_pruned": "tuners.prune",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from occsweep.sweeps.definition import read_definition
     from occsweep.sweeps.run import SweepResult, sweep
     from occsweep.sweeps.stream import stream
+    from occsweep.tuners.compiling import compile_space
     from occsweep.tuners.prune import prune, prune_space, why_pruned
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
@@ -78,6 +80,7 @@ __all__ = [
     "annotate",
     "budget",
     "c_header",
+    "compile_space",
     "diff",
     "evaluate",
     "inspect",

@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import occsweep
-from occsweep.tuners.compiling import compile_space
+from occsweep import compile_space
 from support import COMMAND, ROOT, SAMPLES, wait_for
 
 FAKE = [sys.executable, "-S", str(ROOT / "tests" / "fake_compiler.py"), "{out}", "{target}"]
@@ -65,6 +65,18 @@ def test_the_table_has_the_axes_and_what_inspect_gives():
         found = [x for x in table.to_pylist() if (x["target"], x["BM"]) == (target, size)]
         assert found == [row | own for row in wanted]
     assert table.column_names == ["BM", *wanted[0], "error", "timed_out"]
+
+
+@pytest.mark.parametrize("out", ["t.parquet", "t.csv", "t.json"])
+def test_other_commands_read_the_saved_table(out):
+    table = compile_space("gfx942", {"ACT": "lds,ok"}, command=ALL, out=out)
+    assert occsweep.inspect(out) == table.drop_columns(["ACT", "error", "timed_out"])
+
+
+def test_the_launch_size_may_be_the_only_axis():
+    table = compile_space("gfx942", {"wg_size": [64, 128]}, command=ALL, kernel="tile")
+    assert calls() == [["gfx942", "-Dwg_size=128"], ["gfx942", "-Dwg_size=64"]]
+    assert rows(table, "wg_size", "launchable") == [(64, False), (128, True)]
 
 
 def test_placeholders_are_filled_and_no_shell_sees_them():
@@ -185,6 +197,8 @@ def test_an_interrupted_run_keeps_its_rows_and_says_so(number, threads, out):
     assert list(table["vgprs"].notna()) == [True] * 3 + [False] * 3
     with pytest.warns(UserWarning, match="unfinished: 3 of its points"):
         assert len(occsweep.prune("gfx942", table, max_spills=0)) == 6
+    with pytest.raises(ValueError, match="unfinished: the run was stopped"):
+        occsweep.inspect(out)
 
 
 def test_on_dask(cluster, monkeypatch):

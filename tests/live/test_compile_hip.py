@@ -31,14 +31,14 @@ def test_the_recipe_in_the_manual_compiles_only_failures_again(tmp_path, monkeyp
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     blocks = {x[1]: x[3] for x in BLOCK.findall((ROOT / "docs" / "pruning.md").read_text())}
     tables = []
-    for hits in (0, 4):  # of six points, two need too much LDS
+    for hits in (0, 3):  # of four points, one needs too much LDS
         subprocess.run(blocks["sh"], shell=True, check=True)
         stats = subprocess.check_output(["ccache", "--print-stats"], text=True)
         assert f"direct_cache_hit\t{hits}\n" in stats
         tables.append(pq.read_table("real.parquet"))
     assert tables[0] == tables[1]
     for row in tables[0].to_pylist():
-        assert row["lds"] == 4 * 16 * (row["BM"] + row["BN"])
+        assert row["lds"] == 4 * row["BK"] * (row["BM"] + row["BN"])
         assert row["launchable"] == (row["lds"] <= 65536)
     exec(blocks["python"], {})
 

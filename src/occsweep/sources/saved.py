@@ -50,6 +50,10 @@ def is_saved_build(header: Sequence[str]) -> bool:
 def saved_kernels(chunk: Chunk, options: Options) -> list[Compiled]:
     """A kernel for each row, with the launch that it was saved with."""
     with errors_with_row(chunk):
+        if {"error", "timed_out"} <= set(chunk.table.column_names):  # the table of `compile`
+            for row, error in enumerate(cells.strings(chunk.table["error"]).to_pylist()):
+                if error:
+                    raise BadValue("error", row, f"{error}; leave out the rows that have an error")
         saved = _columns(chunk.table)
         targets = resolve_targets(*encode(saved["target"]), partial(_target, options))
         fields = _fields(saved, targets)

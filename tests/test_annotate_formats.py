@@ -143,6 +143,32 @@ def test_a_database_of_two_runs():
     assert occsweep.annotate(database(runs="ab"))["SQ_WAVES"].to_pylist() == [3.5, None, 7] * 2
 
 
+@pytest.mark.parametrize("has_a_row_for_each_pass", [False, True])
+def test_a_database_of_replayed_passes(has_a_row_for_each_pass):
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.deserialize(database())
+        db.execute("INSERT INTO rocpd_info_pmc_a VALUES ('a', 3, 'OccupancyPercent')")
+        db.executemany("INSERT INTO rocpd_pmc_event_a VALUES ('a', 11, 3, ?)", [[39], [41]])
+        if has_a_row_for_each_pass:
+            db.execute("INSERT INTO rocpd_kernel_dispatch_a SELECT * FROM rocpd_kernel_dispatch")
+            db.execute('UPDATE rocpd_kernel_dispatch_a SET "end" = "end" + 90 WHERE rowid > 3')
+            db.execute("UPDATE rocpd_kernel_dispatch_a SET start = start + 50 WHERE rowid > 3")
+        db.commit()
+        table = occsweep.profile(db.serialize())
+    assert columns(table, "calls", "time_ns", "measured_share") == [
+        [1, 1, 1],
+        [3, 2, 1],
+        [None, None, 0.4],
+    ]
+
+
+def test_a_json_trace_of_replayed_passes():
+    run = process()
+    run["buffer_records"]["kernel_dispatch"] *= 2
+    run["callback_records"]["counter_collection"] *= 2
+    assert occsweep.annotate(dumped(run)) == occsweep.annotate(dumped(process()))
+
+
 def test_counters_without_a_trace_as_rocm_6_2_writes_them():
     run = process(gpus={2: ("gfx942", "MI300X", 304)}) | {"buffer_records": {}}
     for symbol in run["kernel_symbols"]:

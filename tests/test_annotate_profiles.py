@@ -43,7 +43,9 @@ def figures(table, target=None, **options):
         ("rocprofv3-gfx1250-halved.csv", "gfx1250", [8, 4]),
         ("rocprofv3-gfx942-no-accum.csv", "gfx942", ["<=7 vgprs"]),
         ("rocpd.csv", "gfx942", [2]),
-        ("rocprofv2-wave64.csv", "gfx1100", [5]),
+        ("rocprofv2-wave64.csv", "gfx1100", ["<=5 cu_mode"]),
+        ("rocprofv2-wave64.csv", "gfx1100-wgp", [5]),
+        ("rocprofv2-wave64.csv", "gfx1100-cu", [4]),
         ("table.csv.gz", "gfx942", [4]),
     ],
 )
@@ -85,7 +87,7 @@ KERNEL = st.tuples(
     st.just(0) | st.integers(0, 256),
     st.just(0) | st.integers(0, 40000),
     st.just(0) | st.integers(0, 20000),
-    st.sampled_from([32, 64]),
+    st.fixed_dictionaries({"wave_size": st.sampled_from([32, 64]), "cu_mode": st.booleans()}),
 )
 
 
@@ -99,8 +101,8 @@ KERNEL = st.tuples(
 )
 def test_a_profiled_kernel_is_exact_or_bounded(processor, kernels, is_old, has_accum, told):
     rows, truths = [], []
-    for size, vgprs, agprs, static, dynamic, wave_size in kernels:
-        target = occsweep.target(processor, wave_size=wave_size if processor == "gfx1100" else None)
+    for size, vgprs, agprs, static, dynamic, modes in kernels:
+        target = occsweep.target(processor, **modes if processor == "gfx1100" else {})
         total, count, accum = as_profiled(processor, target.wave_size, vgprs, agprs, is_old)
         rows.append(
             (size, 512 * slow.cdiv(static, 512), count, *([accum] if has_accum else []), 32)
@@ -133,11 +135,15 @@ def test_a_profiled_kernel_is_exact_or_bounded(processor, kernels, is_old, has_a
         ("gfx1250", [(64, 0)], {}, ["<=16 vgprs"]),
         ("gfx950", [(64, 0), (60, 4)], {"vgpr_counts": "halved"}, [4, 8]),
         ("gfx942", [(64, ""), (64, 0), ("", 8)], {}, ["<=8 vgprs", 8, "<=8 vgprs"]),
-        ("gfx1100", [(128, 0), (8, 0), (124, 0)], {}, ["<=10 wave_size", 16, 5]),
-        ("gfx1100", [(128, 0)], {"wave_size": 32}, [10]),
-        ("gfx1100", [(128, 0)], {"wave_size": 64}, [5]),
-        ("gfx1100-w32", [(128, 0)], {}, [10]),
-        ("gfx1100-w64", [(128, 0)], {}, [5]),
+        ("gfx1100-wgp", [(128, 0), (8, 0), (124, 0)], {}, ["<=10 wave_size", 16, 5]),
+        ("gfx1100-wgp", [(128, 0)], {"wave_size": 32}, [10]),
+        ("gfx1100-wgp", [(128, 0)], {"wave_size": 64}, [5]),
+        ("gfx1100-w32-wgp", [(128, 0)], {}, [10]),
+        ("gfx1100-w64-wgp", [(128, 0)], {}, [5]),
+        # A CU has room for 20 of these waves, and so for only two workgroups of 8.
+        ("gfx1100-w32", [(128, 0), (8, 0)], {}, ["<=10 cu_mode", 16]),
+        ("gfx1100-w32-cu", [(128, 0)], {}, [8]),
+        ("gfx1100", [(128, 0)], {}, ["<=10 wave_size+cu_mode"]),
     ],
 )
 def test_evidence_and_the_flags_that_settle_it(target, counts, options, expected):
@@ -180,8 +186,8 @@ def test_rocprof_computes_filler():
     assert figures(counted(COMPUTE, (72, 0)), "gfx942") == ["<=7 vgprs"]
     assert figures(counted(COMPUTE, (72, 0), (4, 4)), "gfx942") == [7, 8]
     row = (256, 0, 128, 0, 128, 32, 1)
-    assert figures(text(f"{COMPUTE},Wave_Size,Kernel_ID", row), "gfx1100") == ["<=10 wave_size"]
-    assert figures(text(f"{COMPUTE},Wave_Size,PID", row), "gfx1100") == [10]
+    assert figures(text(f"{COMPUTE},Wave_Size,Kernel_ID", row), "gfx1100-wgp") == ["<=10 wave_size"]
+    assert figures(text(f"{COMPUTE},Wave_Size,PID", row), "gfx1100-wgp") == [10]
 
 
 def test_old_rocprof_v1():
@@ -214,7 +220,7 @@ def test_rounded_lds_beside_dynamic_lds():
 def test_the_better_wave_size_may_be_64():
     both = [resident(occsweep.target("gfx1100", wave_size=w), 704, 8, 0) for w in (32, 64)]
     assert both[0] < both[1]
-    assert figures(text(V3, (704, 0, 8, 0, 128)), "gfx1100") == [f"<={both[1]} wave_size"]
+    assert figures(text(V3, (704, 0, 8, 0, 128)), "gfx1100-wgp") == [f"<={both[1]} wave_size"]
 
 
 def test_two_doubts_that_lower_a_figure_only_together():
@@ -256,6 +262,19 @@ def test_an_unmatched_agpr_column_leaves_the_total_open():
     with pytest.warns(UserWarning, match="agprs is left out"):
         assert figures(table, "gfx942") == ["<=8 vgprs"]
     assert figures(table, "gfx942", column={"agprs": "NumAgprs"}) == [4]
+
+
+def test_the_terminal_says_where_workgroups_are_per_wgp(cli, tmp_path):
+    def header(*targets):
+        rows = [(target, 256, 8, 8, 0) for target in targets]
+        (tmp_path / "in.csv").write_bytes(text("target,wg_size,vgprs,sgprs,lds", *rows))
+        run = cli("annotate", tmp_path / "in.csv")
+        assert run.err == ""  # there is nothing to tell of these columns
+        return run.out.splitlines()[0]
+
+    assert " workgroups/WGP " in header("gfx1100")
+    assert " workgroups/CU or WGP " in header("gfx1100", "gfx942")
+    assert " workgroups  " in header("gfx1100-cu", "gfx942")
 
 
 def test_unknown_comes_with_any_choice_of_columns():

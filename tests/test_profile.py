@@ -20,6 +20,7 @@ import slow
 from occsweep.cli.short_names import short_names
 from occsweep.sources.profiles import tally
 from occsweep.sources.profiles.distinct import Numbering, SeenKeys
+from support import SAMPLES
 
 
 def text(rows, delimiter=","):
@@ -114,6 +115,43 @@ def test_passes_and_dies_repeat_a_dispatch_but_a_trace_does_not():
         assert (row["calls"], row["time_ns"]) == (2, 40)
         assert one(rows(Guid="a", **cells) + rows(Guid="b", **cells))["calls"] == 4
     assert one(rows())["calls"] == 4
+    # rocprofv3's trace of a replay, and the traces of two processes in one file.
+    assert one(rows(Thread_Id=7))["time_ns"] == 40
+    assert one(rows(Thread_Id=7) + rows(Thread_Id=8))["calls"] == 4
+
+
+def field_case(name, **options):
+    (row,) = occsweep.profile(SAMPLES / "field" / name, **options).to_pylist()
+    return row
+
+
+def test_replayed_passes_are_one_dispatch():
+    row = field_case("replay_results.json")
+    assert (row["calls"], row["time_ns"], row["measured_share"]) == (2, 100, 0.8)
+
+
+def test_impossible_samples_are_left_out():
+    with pytest.warns(UserWarning, match="leaves out 1 impossible sample"):
+        row = field_case("bad-counter.csv", target="gfx1151", wave_size=32)
+    assert (row["calls"], row["measured_share"]) == (3, pytest.approx(0.111))
+    # The scale is 32 waves, and a CU of gfx908 holds 40.
+    rows = [launch(OccupancyPercent=percent) for percent in (-1, 50, 120, 126)]
+    for target, count, share in [("gfx942", 3, 0.5), ("gfx1100", 3, 0.5), ("gfx908", 2, 0.85)]:
+        with pytest.warns(UserWarning, match=f"{count} impossible samples"):
+            assert one(rows, target)["measured_share"] == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [("gfx1151", (3, "cu_mode")), ("gfx1151-wgp", (3, None)), ("gfx1151-cu", (2, None))],
+)
+def test_a_profile_does_not_record_cu_mode(tmp_path, target, expected):
+    told = {"wave_size": 32, "dynamic_lds": 0}
+    row = field_case("cu-mode.csv", target=target, out=tmp_path / "settled.csv", **told)
+    assert (row["resident_occupancy"], row["unknown"]) == expected
+    assert occsweep.profile(tmp_path / "settled.csv").to_pylist() == [row]
+    field_case("cu-mode.csv", target="gfx1151", out=tmp_path / "open.csv", **told)
+    assert occsweep.profile(tmp_path / "open.csv", target=target).to_pylist() == [row]
 
 
 @pytest.mark.parametrize(
@@ -173,6 +211,13 @@ def test_the_grid_against_placing_its_workgroups(name, units, size, grid, vgprs,
     assert row["grid_occupancy"] == pytest.approx(min(workgroups * waves / simds, resident))
     assert row["slot_share"] == pytest.approx(sum(places) * waves / simds / chip.max_waves)
     assert (row["limited_by"] == "grid") == (min(places) < kernel["workgroups"])
+    if room := len(places) * kernel["workgroups"]:
+        rounds = len(range(0, workgroups, room))
+        assert row["rounds"] == pytest.approx(workgroups / room)
+        has_tail = rounds > 1 and 5 * workgroups < 4 * rounds * room
+        assert (row["limited_by"] == "tail") == has_tail
+    else:
+        assert row["rounds"] is None
     if row["limited_by"] == "grid":
         wanted = len(places) * kernel["workgroups"]
         assert row["advice"] == f"{wanted} workgroups would fill the chip"
@@ -186,6 +231,21 @@ def test_a_full_grid_leaves_the_kernels_own_limit():
     ]
 
 
+def test_the_tail_is_named():
+    row = one([launch(threads=256 * 1024)], "MI250X")
+    assert (row["rounds"], row["slot_share"], row["limited_by"]) == (1024 / 880, 1, "tail")
+    assert row["advice"] == "2 rounds at 58%: use 880 or 1760 workgroups"
+    row = one([launch(threads=256 * 500, vgprs=128, lds="")], "MI250X")
+    assert row["advice"] == "perhaps 2 rounds at 57%: use 440 or 880 workgroups, or VGPRs <= 96"
+
+
+def test_two_products_of_one_processor_stay_apart(tmp_path):
+    rows = [launch(target=name) for name in ("MI300X", "MI325X", "MI325X", "MI210")]
+    table = occsweep.profile(text(rows), out=tmp_path / "saved.csv")
+    assert columns(table, "target", "calls") == [["MI325X", "gfx90a", "MI300X"], [2, 1, 1]]
+    assert occsweep.profile(tmp_path / "saved.csv") == table
+
+
 def test_an_open_wave_size_makes_the_grids_figure_a_bound():
     cells = {"Kernel_Name": "k", "Workgroup_Size": 256, "VGPR_Count": 8, "lds": 0, "sgprs": 8}
     rows = [cells | {"Grid_Size": 256 * 48}]
@@ -196,7 +256,9 @@ def test_an_open_wave_size_makes_the_grids_figure_a_bound():
     assert row["advice"] == "at most 768 workgroups would fill the chip"
     row = one(rows, "RX 7900 XTX", wave_size=64)
     assert (row["grid_occupancy"], row["unknown"]) == (1, None)
-    assert one([cells | {"Grid_Size": 2**24}], "RX 7900 XTX")["unknown"] is None
+    row = one([cells | {"Grid_Size": 2**24}], "RX 7900 XTX")
+    assert (row["unknown"], row["rounds"]) == (None, None)
+    assert one([cells | {"Grid_Size": 3 * 2**15}], "RX 7900 XTX", wave_size=32)["rounds"] == 1
 
 
 def test_open_lds_that_costs_workgroups_but_no_wave_makes_a_bound():
@@ -307,10 +369,11 @@ def test_a_counter_table_needs_its_dispatches():
         one([launch(Counter_Name="SQ_WAVES")])
 
 
-def test_a_profile_with_no_rows(cli, tmp_path):
+def test_a_profile_with_no_dispatches(tmp_path):
     (tmp_path / "run.csv").write_text("Kernel_Name,Workgroup_Size\n")
-    assert len(occsweep.profile(tmp_path / "run.csv", target="gfx942")) == 0
-    assert cli("profile", tmp_path / "run.csv", "--target", "gfx942").out.startswith("name")
+    for source in (tmp_path, tmp_path / "run.csv", SAMPLES / "field" / "no-dispatch_results.json"):
+        with pytest.raises(ValueError, match="the profile has no dispatches"):
+            occsweep.profile(source, target="gfx942")
 
 
 def test_the_command(cli, tmp_path):
@@ -320,8 +383,8 @@ def test_the_command(cli, tmp_path):
     path.write_bytes(text(rows))
     lines = cli("profile", path, "--target", "MI300X").out.splitlines()
     assert lines[1].startswith("f<T, T, ")
-    assert lines[1][60:].split()[:9] == "1 75.0% 256 2 <=8 <=0.0066 <=0.08% grid lds".split()
-    assert lines[2].split()[:9] == r"\x1b[2Jg 1 25.0% 256 65536 5 5.00 62.5% vgprs".split()
+    assert lines[1][60:].split()[:9] == "1 75.0% 256 2 <=8 <=0.0066 <=0.08% >=0.0008 grid".split()
+    assert lines[2].split()[:9] == r"\x1b[2Jg 1 25.0% 256 65536 5 5.00 62.5% 43.12".split()
 
     assert cli("profile", path, "--target", "MI300X", "--top", 1, "-o", out).out == ""
     assert columns(pq.read_table(out), "name", "time_share") == [[long], [0.75]]

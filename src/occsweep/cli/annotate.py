@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ _MOST_LABELS = 3
 _LABEL = re.compile(r"(?:kernel_?)?name|kernel|(?:dispatch_)?id|index|config|label")
 _MOST_CHARACTERS = 80
 _FIGURES = ("occupancy", "limited_by", "workgroups", "resident_occupancy", "unknown")
+_PER_UNIT = ("workgroups", "resident_waves")
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -64,9 +66,16 @@ def _print(result: Annotated, prefix: str, all_outputs: bool) -> None:
         name = names[index].removeprefix(prefix)
         if all_outputs or name in _FIGURES or OUTPUTS[name].group == "request":
             shown.append(index)
+    tables = (_shortened(table.select(shown)) for table in result.tables)
+    first = list(islice(tables, 1))  # which tells whether its targets count per WGP
+    fields = [result.schema.field(index) for index in shown]
+    if "WGP" in result.units:
+        unit = " or ".join(sorted(result.units))
+        per_unit = {prefix + name for name in _PER_UNIT} - set(names[: result.own])
+        fields = [f.with_name(f"{f.name}/{unit}") if f.name in per_unit else f for f in fields]
     print_tables(
-        pa.schema(map(result.schema.field, shown)),
-        (_shortened(table.select(shown)) for table in result.tables),
+        pa.schema(fields),
+        chain(first, tables),
         bounds=[f"{prefix}occupancy", f"{prefix}resident_occupancy"],
         unknown=f"{prefix}unknown",
     )

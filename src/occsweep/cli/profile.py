@@ -12,9 +12,10 @@ from occsweep.reports.profile import ranked
 _MOST_CHARACTERS = 60
 _SHOWN = (
     *("name", "target", "calls", "time_share", "wg_shape", "grid_shape", "resident_occupancy"),
-    *("grid_occupancy", "slot_share", "measured_share", "limited_by", "unknown", "advice"),
+    *("grid_occupancy", "slot_share", "measured_share", "rounds"),
+    *("limited_by", "unknown", "advice"),
 )
-_BOUNDS = ("grid_occupancy", "slot_share")
+_BOUNDS = {"grid_occupancy": "<=", "slot_share": "<=", "rounds": ">="}
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -46,8 +47,8 @@ def _percent(share: float) -> str:
     return f"{share:.2%}" if share < 0.01 else f"{share:.1%}"
 
 
-def _waves(mean: float) -> str:
-    return f"{mean:.2f}" if mean >= 0.1 or mean == 0 else f"{mean:.4f}"
+def _decimal(value: float) -> str:
+    return f"{value:.2f}" if value >= 0.1 or value == 0 else f"{value:.4f}"
 
 
 def _for_people(table: pa.Table) -> pa.Table:
@@ -56,18 +57,20 @@ def _for_people(table: pa.Table) -> pa.Table:
     doubts = table["unknown"].to_pylist()
     spellings = {
         "time_share": _percent,
-        "grid_occupancy": _waves,
+        "grid_occupancy": _decimal,
+        "rounds": _decimal,
         "slot_share": _percent,
         "measured_share": _percent,
     }
     for key, spell in spellings.items():
-        marks = ("<=" if doubt and key in _BOUNDS else "" for doubt in doubts)
+        marks = (_BOUNDS.get(key, "") if doubt else "" for doubt in doubts)
         values = zip(marks, table[key].to_pylist(), strict=True)
         cells = ["-" if value is None else mark + spell(value) for mark, value in values]
-        shown[key] = pa.array([cell.rjust(len(key)) for cell in cells], pa.string())
+        width = max(map(len, [key, *cells]))
+        shown[key] = pa.array([cell.rjust(width) for cell in cells], pa.string())
     if len(table["target"].unique()) < 2:
         del shown["target"]
-    for key in ("measured_share", "unknown"):
+    for key in ("measured_share", "rounds", "unknown"):
         if table[key].null_count == len(table):
             del shown[key]
     return pa.table(shown)

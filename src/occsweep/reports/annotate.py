@@ -117,6 +117,7 @@ class Annotated(NamedTuple):
     # How many of the columns are the table's own, and which of those the figures come from.
     own: int
     used: set[int]
+    units: set[str]  # fills with what the rows count `workgroups` on: "CU", "WGP" or both
 
 
 @contextmanager
@@ -137,12 +138,15 @@ def annotating(
             chosen = output_columns(columns, stream.used)
             schema = _with_outputs(stream.schema, chosen, prefix)
 
+        units: set[str] = set()
+
         def annotated(table: KernelTable) -> pa.Table:
+            units.update(target.unit for target in table.kernels.targets.distinct)
             outputs = table.figures(chosen, policy)
             return pa.Table.from_arrays([*table.columns.columns, *outputs.columns], schema=schema)
 
         used = {index for indices in stream.used.values() for index in indices}
-        yield Annotated(schema, map(annotated, stream.tables), len(stream.schema), used)
+        yield Annotated(schema, map(annotated, stream.tables), len(stream.schema), used, units)
 
 
 def _with_outputs(schema: pa.Schema, columns: tuple[str, ...], prefix: str) -> pa.Schema:

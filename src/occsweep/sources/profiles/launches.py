@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,25 +11,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from occsweep import facts
+from occsweep import facts, text
+from occsweep.facts import Target
 from occsweep.facts.names import spells_a_processor
 from occsweep.kernel.columns import NONE
 from occsweep.rows.arrays import from_counts
 from occsweep.rows.ranges import KernelTable
-from occsweep.rows.route import Kernels
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.files import File, errors_with_path
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.distinct import Numbering
 from occsweep.sources.profiles.folders import profiles_in
-from occsweep.sources.profiles.tally import COUNTERS, SUMS, Floats, Tally, tally
+from occsweep.sources.profiles.tally import (
+    COUNTERS,
+    SUMS,
+    Floats,
+    LaunchColumns,
+    Tally,
+    is_profilers_header,
+    tally,
+)
 from occsweep.sources.tables import cells
 from occsweep.sources.tables.formats import in_memory, open_table
 from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.header import is_saved_profile, normal
-from occsweep.sources.tables.reader import RECORDED, TableReader, Values
+from occsweep.sources.tables.reader import RECORDED, TableReader, Values, is_open_mode
 from occsweep.sources.tables.records import Agent, Chunk, OpenTable, errors_with_row
-from occsweep.text import printable
 
 INPUT_COLUMNS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
 _NUMBERS = {
@@ -51,22 +59,59 @@ class NoProfile(ValueError):
 
 
 def launches_in(file: File, options: Options) -> KernelTable:
+    """Each row's target has the product and the size of the device that it ran on."""
     if file.kind == "folder":
-        groups = _grouped(_tallies_in(file, options), options)
-    else:
-        with open_table(file, options.column) as table:
-            if is_saved_profile(table.schema.names):
-                groups = _saved(file, table, options)
-            else:
-                groups = _grouped([(tally(file, table, options), False)], options)
+        return _as_kernels(file, _grouped(_tallies_in(file, options), options), options)
+    with open_table(file, options.column) as table:
+        return _launches_of(file, table, options)
+
+
+def tables_in(file: File, table: OpenTable, options: Options) -> list[KernelTable]:
+    """A profile's launches, or the rows of any other table."""
+    header = table.schema.names
+    is_profile = is_saved_profile(header) or is_profilers_header(header)
+    if is_profile or LaunchColumns(header, options.column).describe_a_run:
+        return [_launches_of(file, table, options)]
+    reader = TableReader(file, table, options)
+    reader.warn_of_near_misses()
+    return list(reader.tables())
+
+
+def is_launches(table: KernelTable) -> bool:
+    return tuple(table.columns.column_names) == COLUMNS
+
+
+def _launches_of(file: File, table: OpenTable, options: Options) -> KernelTable:
+    if is_saved_profile(table.schema.names):
+        return _as_kernels(file, _saved(file, table, options), options)
+    return _as_kernels(file, _grouped([(tally(file, table, options), False)], options), options)
+
+
+def _as_kernels(file: File, groups: pa.Table | None, options: Options) -> KernelTable:
     if groups is None:
-        return KernelTable(pa.table({}), Kernels(RowTargets((), np.zeros(0, np.int32)), {}))
+        raise ValueError(
+            "the profile has no dispatches; check that the program ran a kernel,"
+            " and that the profiler traced them, as `rocprofv3 --kernel-trace` does"
+        )
     _tell_of_sizes(groups, options)
     # The options are in these rows now, so they are read as a saved table would be.
     what_ifs = [*filter(None, [options.target]), *options.what_ifs]
     rows = in_memory(groups.select(COLUMNS))
     (found,) = TableReader(file, rows, Options(llvm=options.llvm, what_ifs=what_ifs)).tables()
-    return found
+    products, units = (encode(groups[name]) for name in ("product", "compute_units"))
+
+    def on_devices(targets: RowTargets) -> RowTargets:
+        def device(key: Sequence[int]) -> Target:
+            target, product, size = targets.distinct[key[0]], products[0][key[1]], units[0][key[2]]
+            return replace(target, product=product, compute_units=size)
+
+        own = np.zeros(len(groups), np.int32) if targets.codes is None else targets.codes
+        keys, codes = np.unique([own, products[1], units[1]], axis=1, return_inverse=True)
+        return RowTargets(tuple(map(device, keys.T)), codes.ravel().astype(np.int32))
+
+    kernels = found.kernels._replace(targets=on_devices(found.kernels.targets))
+    modes = {bits: on_devices(each) for bits, each in found.other_modes.items()}
+    return replace(found, kernels=kernels, other_modes=modes)
 
 
 def _tallies_in(folder: File, options: Options) -> Iterator[tuple[Tally | None, bool]]:
@@ -86,7 +131,7 @@ def _tallies_in(folder: File, options: Options) -> Iterator[tuple[Tally | None, 
         return f"{names} and {len(paths) - _MOST_LISTED:,} more" if paths[_MOST_LISTED:] else names
 
     again = f"; the same dispatches are in {listed(repeats)}" if repeats else ""
-    options.note(printable(f"counted {listed(counted)}{again}"))
+    options.note(text.printable(f"counted {listed(counted)}{again}"))
 
 
 def _grouped(tallies: Iterable[tuple[Tally | None, bool]], options: Options) -> pa.Table | None:
@@ -115,6 +160,10 @@ def _grouped(tallies: Iterable[tuple[Tally | None, bool]], options: Options) -> 
         places = pc.index_in(pa.array(ours), pa.array(theirs))
         measured = pc.coalesce(measured, _measured(others).take(places))
     calls, timed, total = (pc.sum(groups[name]).as_py() for name in SUMS[:3])
+    if impossible := sum(pc.sum(t["impossible_samples"]).as_py() for t in (*counted, *repeats)):
+        samples = text.counted(int(impossible), "impossible sample")
+        problem = f"measured_share leaves out {samples}: below 0, or more waves than the GPU holds"
+        warnings.warn(problem, stacklevel=1)
     if not total:
         options.note("the profile has no times, so its kernels are ranked by calls")
     elif timed < calls:
@@ -160,19 +209,24 @@ def _shapes(found: Tally, options: Options) -> dict[str, pa.Array]:
     rows = len(found.agent_ids)
 
     @cache
-    def units(agent_id: str | None, code: int) -> int:
+    def device(agent_id: str | None, code: int) -> tuple[str | None, int]:
         target = targets.distinct[code]
-        own = _units_of_agent(found.reader.agents, agent_id or "", target.processor)
-        return own or (not options.target and target.compute_units) or NONE
+        product, units = _device_of_agent(found.reader.agents, agent_id or "", target.processor)
+        units = units or (not options.target and target.compute_units) or NONE
+        return None if target.base else product or target.product, units
 
     codes = [0] * rows if targets.codes is None else targets.codes.tolist()
-    values["recorded_units"] = np.fromiter(map(units, found.agent_ids.to_pylist(), codes), np.int32)
+    products, units = zip(*map(device, found.agent_ids.to_pylist(), codes), strict=True)
+    values["recorded_units"] = np.array(units, np.int32)
     counts = _workgroups(found)
-    # Rows that differ in a range stay apart.
-    is_open = (values["open_wave_size"] > 0) & (values["wave_size"] == NONE)
     return _chip_and_inputs(targets, values, NONE, options) | {
+        "product": pa.array(products, pa.string()),
+        # Rows that differ in a range stay apart.
         **{key: from_counts(values[key]) for key in ("max_vgprs", "max_lds")},
-        "is_open": pa.array(np.broadcast_to(is_open & targets.each(facts.has_wgp_mode), rows)),
+        **{
+            f"open_{mode}": pa.array(np.broadcast_to(is_open_mode(mode, targets, values), rows))
+            for mode in ("wave_size", "cu_mode")
+        },
         "wg_shape": _spelt(found.workgroup),
         "grid_shape": _spelt(counts),
         "grid_workgroups": nullable(np.minimum(counts.prod(axis=0), _MOST_WORKGROUPS)),
@@ -219,6 +273,8 @@ def _saved(file: File, table: OpenTable, options: Options) -> pa.Table | None:
         units = np.where(is_other, NONE, units)
         values["recorded_units"] = np.where(is_other, NONE, values["recorded_units"])
     columns |= {key: cells.texts(saved[key]) for key in ("wg_shape", "grid_shape")}
+    products = np.broadcast_to(targets.each(lambda each: each.product), len(saved))
+    columns["product"] = pa.array(products.tolist(), pa.string())
     names = cells.texts(cells.unescaped(cells.strings(saved["kernel"]).fill_null("")))
     columns["kernel"] = names.combine_chunks().dictionary_encode()
     return pa.table(columns | _chip_and_inputs(targets, values, units, options))
@@ -236,16 +292,23 @@ def _tell_of_sizes(groups: pa.Table, options: Options) -> None:
         warnings.warn(problem, stacklevel=1)
 
 
-def _units_of_agent(agents: Mapping[str, Agent], agent_id: str, processor: str) -> int | None:
-    """None too where the figures are for another processor than the profile's."""
+def _device_of_agent(
+    agents: Mapping[str, Agent], agent_id: str, processor: str
+) -> tuple[str | None, int | None]:
+    """Its product and compute units. None too where the figures are for another processor."""
+
+    def named(name: str | None) -> Target | None:
+        found = facts.target(name) if name and spells_a_processor(name) else None
+        return found if found and found.processor == processor else None
+
     own = agents.get(agent_id.lower())
-    counts = {
-        agent.compute_units or facts.compute_units(agent.product or "")
-        for agent in ([own] if own else agents.values())
-        if spells_a_processor(agent.processor)
-        and facts.target(agent.processor).processor == processor
-    }
-    return counts.pop() if len(counts) == 1 else None
+    possible = [agent for agent in ([own] if own else agents.values()) if named(agent.processor)]
+    products = [gpu.product if (gpu := named(agent.product)) else None for agent in possible]
+    counts = [agent.compute_units or facts.compute_units(agent.product or "") for agent in possible]
+    return (
+        products[0] if len(set(products)) == 1 else None,
+        counts[0] if len(set(counts)) == 1 else None,
+    )
 
 
 def _workgroups(found: Tally) -> Floats:
@@ -266,5 +329,5 @@ def nullable(values: Floats) -> pa.Array:
 def _spelt(dimensions: Floats) -> pa.Array:
     """As 64x4, without the ones at the end."""
     first, *others = (nullable(each).cast(pa.int64()).cast(pa.string()) for each in dimensions)
-    text = pc.binary_join_element_wise(first, *(each.fill_null("1") for each in others), "x")
-    return pc.replace_substring_regex(text, "(x1)+$", "")
+    joined = pc.binary_join_element_wise(first, *(each.fill_null("1") for each in others), "x")
+    return pc.replace_substring_regex(joined, "(x1)+$", "")

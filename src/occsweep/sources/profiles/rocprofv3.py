@@ -3,6 +3,9 @@
 The database is rocpd's, the default since ROCm 7. Its schema is version 3, from rocprofiler-sdk's
 rocpd_tables.sql. Each table has a view without the run's suffix, and an ID holds only within its
 run's `guid`. The JSON can be gigabytes, so each of its lists is parsed as a stream.
+
+Kernel replay runs a dispatch once for each group of counters, under one `dispatch_id`. Its passes
+become one row, with the first one's times and the counters of all.
 """
 
 import re
@@ -42,6 +45,8 @@ _SYMBOL = pa.schema(
     + [(name, pa.int64()) for name in ("VGPR_Count", "Accum_VGPR_Count", "SGPR_Count")]
 )
 _MOST_VGPRS = 1024
+# These have one instance, so several values under one event are those of replayed passes.
+_WHOLE_CHIP = ("OccupancyPercent", "MeanOccupancyPerCU", "MeanOccupancyPerActiveCU")
 
 
 class Symbol(NamedTuple):
@@ -142,7 +147,7 @@ _COUNTERS = f"""
 """
 _DISPATCH = """
     K.guid || '/' || agent_id, K.guid || '/' || kernel_id,
-    dispatch_id, start, "end", private_segment_size, group_segment_size,
+    dispatch_id, {start}, "end", private_segment_size, group_segment_size,
     workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z
 """
 
@@ -173,24 +178,30 @@ def _database(database: sqlite3.Connection) -> OpenTable:
 
     def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
         with _database_errors():
-            cursor = database.execute(_dispatch_query(len(counters)), counters)
+            cursor = database.execute(_dispatch_query(counters), counters)
             while rows := cursor.fetchmany(size):
                 yield rows
 
     return dispatch_source(agents, symbols, counters, batches, pa.string())
 
 
-def _dispatch_query(counters: int) -> str:
+def _dispatch_query(counters: Sequence[str]) -> str:
     if not counters:
-        return f"SELECT {_DISPATCH} FROM rocpd_kernel_dispatch K"
+        return f"SELECT {_DISPATCH.format(start='start')} FROM rocpd_kernel_dispatch K"
     # A counter has a value for each of its instances, and rocprofv3 reports their sum.
-    sums = (f"SUM(CASE WHEN C.name = ? THEN V.value END) AS c{n}" for n in range(counters))
+    totals = ", ".join(
+        f"{'AVG' if name in _WHOLE_CHIP else 'SUM'}(CASE WHEN C.name = ? THEN V.value END) AS c{n}"
+        for n, name in enumerate(counters)
+    )
+    means = ", ".join(f"AVG(c{n})" for n in range(len(counters)))
+    # Beside one MIN, SQLite takes the plain columns from the row that has it.
     return f"""
-        SELECT {_DISPATCH}, {", ".join(f"c{n}" for n in range(counters))}
+        SELECT {_DISPATCH.format(start="MIN(start)")}, {means}
         FROM rocpd_kernel_dispatch K LEFT JOIN (
-            SELECT V.guid AS guid, V.event_id AS event_id, {", ".join(sums)}
+            SELECT V.guid AS guid, V.event_id AS event_id, {totals}
             FROM {_VALUES} GROUP BY V.guid, V.event_id
         ) S ON S.guid = K.guid AND S.event_id = K.event_id
+        GROUP BY K.guid, dispatch_id
     """
 
 
@@ -243,8 +254,9 @@ def read_json(file: pa.NativeFile, window: Window) -> OpenTable:
             for each in record["records"]:
                 found[names[each["counter_id"]["handle"]]] += float(each["value"])
             counters |= dict.fromkeys(found)
-            values = array("d", [found.get(name, nan) for name in counters])
-            sums.setdefault(info["dispatch_id"], values)
+            earlier = zip(counters, sums.get(info["dispatch_id"], ()), strict=False)
+            found.update((name, value) for name, value in earlier if not isnan(value))
+            sums[info["dispatch_id"]] = array("d", [found.get(name, nan) for name in counters])
             if "arch_vgpr_count" in record:  # where ROCm 6.2 keeps the counts
                 symbols[info["kernel_id"]] = _symbol(symbols[info["kernel_id"]].name, record)
 
@@ -252,14 +264,22 @@ def read_json(file: pa.NativeFile, window: Window) -> OpenTable:
         values = [None if isnan(value) else value for value in sums.get(row[2], ())]
         return (*row, *values, *[None] * (len(counters) - len(values)))
 
+    def first_passes(rows: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+        seen = set()
+        for row in rows:
+            if row[2] not in seen:
+                seen.add(row[2])
+                yield with_counters(row)
+
     def batches(size: int) -> Iterator[Sequence[tuple[Any, ...]]]:
         with _json_errors():
             # A run that only collects counters traces no dispatches.
             for listed in (items(_TRACED), (each["dispatch_data"] for each in items(_COUNTED))):
-                rows, found = map(_row, listed), False
+                rows = first_passes(map(_row, listed)) if counters else map(_row, listed)
+                found = False
                 while batch := list(islice(rows, size)):
                     found = True
-                    yield list(map(with_counters, batch)) if counters else batch
+                    yield batch
                 if found:
                     return
             next(items("(the end)"), None)  # a file that is cut off may have lost them all

@@ -1,6 +1,6 @@
 """A profile's dispatches, with their grids, times and counters, summed as they stream by."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from occsweep.errors import BadValue
+from occsweep.facts import Target
+from occsweep.rows.targets import RowTargets
 from occsweep.sources.files import File
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.distinct import Numbering, Numbers, SeenKeys, rows_of
@@ -28,16 +30,18 @@ _NAMES = {
     "dispatch_id": ("dispatch_id", "index"),
     "agent_id": ("agent_id", "gpu_id"),
     "process_id": ("process_id", "pid"),
+    "thread_id": ("thread_id",),
     "guid": ("guid",),
     "counter_name": ("counter_name",),
     "counter_value": ("counter_value", "value"),
     "xcc_index": ("xcc_index",),
 }
 _GRID = ("grid_size_x", "grid_size_y", "grid_size_z")
-# Each counter's value when every wave slot is in use, best first. rocprofiler-sdk's
+_WAVES_OF_FULL_SCALE = 32
+# Each counter's value at that many waves per CU, best first. rocprofiler-sdk's
 # counter_defs.yaml has OccupancyPercent as the mean waves per CU, in percent of 32.
 # MeanOccupancyPerActiveCU leaves out the idle CUs, so it says nothing of the whole chip.
-COUNTERS = {"occupancypercent": 100, "meanoccupancypercu": 32}
+COUNTERS = {"occupancypercent": 100, "meanoccupancypercu": _WAVES_OF_FULL_SCALE}
 # A spreadsheet saves a timestamp like 8.1097E+14, which has lost the dispatch's time.
 _ROUNDED = r"^\s*[0-9](?:[.,][0-9]{0,7})?[eE]\+?[1-9][0-9]\s*$"
 DISPATCH_ID_BITS = 36
@@ -73,13 +77,20 @@ class LaunchColumns:
         self._has_stamps = len(self.among("start", "end")) == 2 and "duration" not in mapping
         self._is_long = len(self.among("counter_name", "counter_value")) == 2
         self.may_measure = self._is_long or bool(self.among(*COUNTERS))
-        # rocprofv2 writes a row for each die of an MI300.
-        self.repeats_dispatches = bool(self.among("counter_name", "xcc_index"))
+        # rocprofv2 writes a row for each die of an MI300, and rocprofv3's trace one for each pass
+        # of a replayed kernel.
+        may_replay = len(self.among("thread_id", "dispatch_id")) == 2
+        self.repeats_dispatches = may_replay or bool(self.among("counter_name", "xcc_index"))
         if self.repeats_dispatches and "dispatch_id" not in self.index:
             raise ValueError(
                 "a counter table has many rows for one dispatch, and no column tells which;"
                 " name it with `column={'dispatch_id': 'NAME'}`"
             )
+
+    @property
+    def describe_a_run(self) -> bool:
+        """Whether the table has times or grids, as a list of candidates does not."""
+        return self._has_stamps or bool(self.grid or self.among("duration"))
 
     def among(self, *keys: str) -> list[int]:
         return [self.index[key] for key in keys if key in self.index]
@@ -100,7 +111,7 @@ class LaunchColumns:
         index = self.index["dispatch_id"]
         ids = self.whole_numbers(table, index, 2**DISPATCH_ID_BITS - 1)
         if (empty := np.isnan(ids)).any():
-            problem = "it is empty, and a counter's row needs its dispatch"
+            problem = "it is empty, and each row of this table needs its dispatch"
             raise BadValue(self._header[index].strip(), int(empty.argmax()), problem)
         return ids.astype(np.int64)
 
@@ -144,6 +155,12 @@ class LaunchColumns:
         return _floats(values) / COUNTERS[counter]
 
 
+def _most_measured(gpu: Target) -> float:
+    """The counters' share when every wave slot is in use."""
+    slots = gpu.hardware.max_waves * gpu.hardware.simds // (2 if gpu.wgp_mode else 1)
+    return slots / _WAVES_OF_FULL_SCALE
+
+
 def _floats(column: pa.ChunkedArray) -> Floats:
     return np.asarray(column.cast(pa.float64(), safe=False).fill_null(np.nan), np.float64)
 
@@ -155,6 +172,7 @@ SUMS = (
     "calls",
     "timed_calls",
     "time_ns",
+    "impossible_samples",
     *(f"{counter}_{part}" for counter in COUNTERS for part in ("sum", "weight")),
 )
 
@@ -180,9 +198,11 @@ def tally(file: File, source: OpenTable, options: Options) -> Tally | None:
     columns = LaunchColumns(source.schema.names, options.column)
     options = replace(options, column={k: v for k, v in options.column.items() if k not in _NAMES})
     # A reader of no rows finds a missing target or column before the long read does.
-    used = TableReader(file, source._replace(read=lambda _: iter(())), options).used
+    empty = TableReader(file, source._replace(read=lambda _: iter(())), options)
+    used = empty.used
     inputs = [index for indices in used.values() for index in indices]
-    counter = _Counter(columns, sorted({*inputs, *columns.grid, *columns.among("agent_id")}))
+    keys = sorted({*inputs, *columns.grid, *columns.among("agent_id")})
+    counter = _Counter(columns, keys, empty.gpus_of)
     for batch in _batches(source.read(None)):
         with errors_with_row(batch):
             counter.add(batch)
@@ -237,8 +257,10 @@ def _joined(chunks: Sequence[Chunk]) -> Chunk:
 class _Counter:
     """`keys` are the columns that make a shape, beside the kernel's name."""
 
-    def __init__(self, columns: LaunchColumns, keys: Sequence[int]) -> None:
-        self._columns, self._keys = columns, keys
+    def __init__(
+        self, columns: LaunchColumns, keys: Sequence[int], gpus_of: Callable[[pa.Table], RowTargets]
+    ) -> None:
+        self._columns, self._keys, self._gpus_of = columns, keys, gpus_of
         self._names, self._shapes, self._streams = Numbering(), Numbering(), Numbering()
         self._seen = SeenKeys()
         # Each shape's first row: its keys, then the number of its name, which can be very long.
@@ -262,7 +284,12 @@ class _Counter:
 
         for counter in COUNTERS:
             if (values := self._columns.measured(table, counter)) is not None:
-                rows = np.flatnonzero(~np.isnan(values))
+                # rocprofv3 writes samples of thousands of percent on gfx1151.
+                is_impossible = values < 0
+                if np.any(values > 1):
+                    is_impossible |= values > self._gpus_of(table).each(_most_measured)
+                self._sum("impossible_samples", shapes[is_impossible], 1.0)
+                rows = np.flatnonzero(~np.isnan(values) & ~is_impossible)
                 weights = np.fmax(durations[rows], 1)  # so dispatches without times count alike
                 self._sum(f"{counter}_sum", shapes[rows], values[rows] * weights)
                 self._sum(f"{counter}_weight", shapes[rows], weights)
@@ -286,7 +313,7 @@ class _Counter:
         """An ID holds within one process. Each pass repeats it, with other times."""
         if not self._columns.repeats_dispatches:
             return np.arange(len(table))
-        process = table.select(self._columns.among("guid", "process_id")).columns
+        process = table.select(self._columns.among("guid", "process_id", "thread_id")).columns
         streams, _ = self._streams.of_rows([pa.chunked_array([shapes]), *process])
         return self._seen.add(streams << DISPATCH_ID_BITS | self._columns.dispatch_ids(table))
 

@@ -121,19 +121,22 @@ class TargetFinder:
         self.column = column if is_profile or not given else None
         self.agents: Mapping[str, Agent] = {}
         self._only = ""
+        self.origin = ""  # where the target came from, unless that is obvious
         if given:
-            own = "" if column is None else ", not the table's own column"
-            self.origin = f"target {given}{own}"
+            if column is not None:
+                self.origin = f"target {given}, not the table's own column"
             if path and is_profile and column is None:
                 with suppress(ValueError, OSError):  # giving a target is the cure for a bad sidecar
                     if (sidecar := find_sidecar(path)) and sidecar.is_own:
                         self._use(sidecar)
-        elif column is not None:
-            self.origin = f"target from the column {header[column].strip()}"
-        elif sidecar := self._sidecar(path):
+        elif column is None:
+            self._find_beside(path)
+
+    def _find_beside(self, path: Path | None) -> None:
+        if sidecar := self._sidecar(path):
             self.origin = f"target {self._use(sidecar)} from {sidecar.name}"
-        elif options.default_target:
-            self._given, self.origin = options.default_target, f"target {options.default_target}"
+        elif self._options.default_target:
+            self._given = self._options.default_target
         else:
             raise ValueError(
                 "no target: give `target=`, add a target column, or keep the profiler's"

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from occsweep import facts
 from occsweep.errors import BadValue
-from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target
 from occsweep.kernel.columns import INPUTS, NONE
 from occsweep.rows.arrays import Counts
 from occsweep.rows.inputs import raise_bad_input
@@ -37,11 +37,17 @@ RECORDED = (
     *("max_vgprs", "vgprs_if_full", "vgprs_if_halved"),
     *("recorded_lds", "lds_is_rounded", "dynamic_lds"),
     *("recorded_wave_size", "wave_size", "open_wave_size", "recorded_units"),
+    *("cu_mode", "open_cu_mode"),
 )
 _UNUSED = {
     "wg_size": "every row has its own workgroup size",
     "wave_size": "no row can have that wave size",
     "vgpr_counts": "no profiler halves the counts of these rows",
+}
+# A row whose mode is open has RDNA's default, and may have the other.
+_SWITCHES = {
+    "wave_size": partial(facts.target, wave_size=64),
+    "cu_mode": partial(facts.target, cu_mode=True),
 }
 Columns = Mapping[int, pa.ChunkedArray]
 Values = dict[str, Any]  # each is an array of counts, or one count for all rows
@@ -85,12 +91,12 @@ class TableReader:
                 self._evidence.weigh(self._gpus(columns), *counts)
 
     def describe(self) -> None:
-        """Tell which columns are used, and what would settle those that leave an input open."""
-        keys = [key for key in (*INPUTS, "wave_size") if key in self.used]
-        used = ", ".join(f"{key}={self._names[key]}" for key in keys)
-        parts = [f"columns used: {used}", self._targets.origin]
+        """Tell what the caller cannot see: where the target came from, and what is left open."""
+        parts = [self._targets.origin] if self._targets.origin else []
         if absent := [key for key in _MAIN_INPUTS if key not in self.used]:
-            parts.append(f"not found: {', '.join(absent)}")
+            keys = [key for key in (*INPUTS, "wave_size") if key in self.used]
+            used = ", ".join(f"{key}={self._names[key]}" for key in keys)
+            parts += [f"columns used: {used}", f"not found: {', '.join(absent)}"]
         if finding := self._evidence.finding():
             parts.append(finding)
         is_static, dynamic = self._layout.lds_may_be_static, self._options.dynamic_lds
@@ -98,7 +104,8 @@ class TableReader:
             parts.append("rocprofv3 records only static LDS, so give the rest with `dynamic_lds=`")
         if dynamic and self._layout.is_profile and "lds" in self.used and not is_static:
             parts.append("`dynamic_lds=` is added to LDS that already has the dynamic part")
-        self._options.note(printable("; ".join(parts)))
+        if parts:
+            self._options.note(printable("; ".join(parts)))
 
     def warn_of_near_misses(self) -> None:
         for key, name in sorted(self._near_misses.items()):
@@ -132,6 +139,10 @@ class TableReader:
             if self._is_saved:
                 values |= self._as_saved(chunk.table, values)
             return self._settled(targets, values)
+
+    def gpus_of(self, table: pa.Table) -> RowTargets:
+        """The GPU that each row ran on, which need not be the target that the caller asks about."""
+        return self._gpus(dict(enumerate(table.columns)))
 
     def _gpus(self, columns: Columns) -> RowTargets:
         index = self._targets.column
@@ -182,6 +193,7 @@ class TableReader:
         if layout.is_profile or self._is_rga:
             is_plain = ~has_choice | targets.each(lambda target: target.wave_size == 32)
             values["open_wave_size"] = np.where(is_plain, 1, NONE)
+            values["open_cu_mode"] = 1
         return values | self._evidence.totals(gpus, values["vgprs"], values["agprs"])
 
     def _as_saved(self, table: pa.Table, values: Values) -> Values:
@@ -208,8 +220,9 @@ class TableReader:
 
     def _settled(self, targets: RowTargets, values: Values) -> tuple[RowTargets, Values]:
         options, rows = self._options, len(values["vgprs"])
-        if options.wg_size and (is_open := values["wg_size"] == NONE).any():
-            values["wg_size"] = np.where(is_open, options.wg_size, values["wg_size"])
+        threads = options.wg_size or options.default_wg_size
+        if threads and (is_open := values["wg_size"] == NONE).any():
+            values["wg_size"] = np.where(is_open, threads, values["wg_size"])
             self._unused.discard("wg_size")
         if options.vgpr_counts:
             values["vgprs"] = values["max_vgprs"] = values[f"vgprs_if_{options.vgpr_counts}"]
@@ -228,21 +241,32 @@ class TableReader:
         if told := options.wave_size or (gpu and "wave_size" in gpu.stated and gpu.wave_size):
             recorded = values["recorded_wave_size"]
             values["wave_size"] = np.where(recorded == NONE, told, recorded)
-        sizes = np.where(_has_open_wave_size(targets, values), 32, values["wave_size"])
+        sizes = np.where(is_open_mode("wave_size", targets, values), 32, values["wave_size"])
         has_choice = np.broadcast_to(targets.each(facts.has_wgp_mode), rows)
         for size in (32, 64) if np.any(sizes != NONE) else ():
             in_size = partial(facts.target, wave_size=size)
             targets = changed(targets, has_choice & (sizes == size), in_size)
         if options.wave_size and np.any(targets.each(lambda each: each.wave_size == told)):
             self._unused.discard("wave_size")
+        if np.any(is_unrecorded := has_choice & (values["open_cu_mode"] > 0)):
+            is_told = targets.each(lambda each: each.cu_mode or "cu_mode" in each.stated)
+            told_mode = targets.each(lambda each: each.cu_mode)
+            values["cu_mode"] = np.where(is_unrecorded & is_told, told_mode, values["cu_mode"])
+            in_cu_mode = (values["cu_mode"] > 0) & targets.each(_has_other_modes)
+            targets = changed(targets, in_cu_mode, _SWITCHES["cu_mode"])
         return targets, values
 
 
-def _has_open_wave_size(targets: RowTargets, values: Values) -> Any:
-    if not np.any(is_open := (values["open_wave_size"] > 0) & (values["wave_size"] == NONE)):
+def _has_other_modes(target: Target) -> bool:
+    """A what-if target has only the modes that it was declared with."""
+    return facts.has_wgp_mode(target) and not target.base
+
+
+def is_open_mode(mode: str, targets: RowTargets, values: Values) -> Any:
+    """Whether nothing settles each row's "wave_size" or "cu_mode"."""
+    if not np.any(is_open := (values[f"open_{mode}"] > 0) & (values[mode] == NONE)):
         return False
-    # A what-if target has only the wave size that it was declared with.
-    return is_open & targets.each(lambda target: facts.has_wgp_mode(target) and not target.base)
+    return is_open & targets.each(_has_other_modes)
 
 
 def _kernel_table(columns: pa.Table, targets: RowTargets, values: Values) -> KernelTable:
@@ -258,6 +282,8 @@ def _kernel_table(columns: pa.Table, targets: RowTargets, values: Values) -> Ker
     largest = np.where(is_sizeless, MAX_WG_SIZE, values["wg_size"]) if "wg_min" in values else None
     if largest is not None and np.any(values["wg_min"] > largest):
         raise_bad_input(kernels.inputs)
-    open_waves = np.broadcast_to(_has_open_wave_size(targets, values), len(columns))
-    wide = partial(facts.target, wave_size=64)
-    return KernelTable(columns, kernels, ranges).with_open_mode("wave_size", open_waves, wide)
+    table = KernelTable(columns, kernels, ranges)
+    for mode, switch in _SWITCHES.items():
+        is_open = np.broadcast_to(is_open_mode(mode, targets, values), len(columns))
+        table = table.with_open_mode(mode, is_open, switch)
+    return table

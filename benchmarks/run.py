@@ -21,6 +21,7 @@ BENCHMARKS = (
     "diffing",
     "profiling",
     "lookup",
+    "compiling",
     "triton_tuning",
 )
 

@@ -58,7 +58,7 @@ def unbroken(tmp_path_factory):
 @pytest.fixture
 def cluster(tmp_path_factory):
     """A Dask client with two worker processes, all on loopback."""
-    from distributed import Client, LocalCluster
+    distributed = pytest.importorskip("distributed")
 
     options = {
         "host": "127.0.0.1",
@@ -66,7 +66,7 @@ def cluster(tmp_path_factory):
         "local_directory": str(tmp_path_factory.mktemp("dask")),
     }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
-        Client(local) as client,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        distributed.Client(local) as client,
     ):
         yield client

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import strategies as st
 
 import occsweep
@@ -22,6 +23,19 @@ SAMPLES = ROOT / "tests" / "samples"
 COMMAND = [sys.executable, "-m", "occsweep"]
 HUGE = 2**31 - 1
 INPUTS = "wg_size wg_min vgprs agprs sgprs lds waves_per_eu_min waves_per_eu_max".split()
+
+
+class _Polars:
+    """Polars has no build for free-threaded Python, and fails under Wine. Using it then skips."""
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(pytest.importorskip("polars"), name)
+
+
+pl = _Polars()
+only_on_posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs a POSIX system call")
 
 
 def shapes(*releases):

@@ -12,7 +12,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -20,7 +19,7 @@ from hypothesis import strategies as st
 
 import occsweep
 import slow
-from support import HUGE
+from support import HUGE, only_on_posix, pl
 
 TARGET = occsweep.target("gfx942")
 
@@ -183,10 +182,9 @@ def test_non_numbers(values):
         occsweep.evaluate(TARGET, vgprs=values)
 
 
-@pytest.mark.parametrize(
-    "table", [pd.DataFrame([128, 256]), pl.DataFrame({"v": [128]}), pa.table({"v": [128]})]
-)
-def test_a_table_is_no_column(table):
+@pytest.mark.parametrize("make", [pd.DataFrame, lambda data: pl.DataFrame(data), pa.table])
+def test_a_table_is_no_column(make):
+    table = make({"v": [128, 256]})
     with pytest.raises(occsweep.BadType, match="vgprs: expected one column"):
         occsweep.evaluate(TARGET, vgprs=table)
     with pytest.raises(occsweep.BadType, match="target: expected one column"):
@@ -205,7 +203,7 @@ TARGET_COLUMNS = {
     ),
     "pandas": pd.Series,
     "categorical": lambda names: pd.Series(pd.Categorical(names, ["unused", *NAMES])),
-    "polars": pl.Series,
+    "polars": lambda names: pl.Series(names),
     "polars categorical": lambda names: pl.Series(names, dtype=pl.Categorical),
 }
 
@@ -341,6 +339,7 @@ def test_the_import_leaves_the_gil_off():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@only_on_posix
 def test_a_call_after_fork():
     assert total(3) == 4_400_000
     with warnings.catch_warnings():

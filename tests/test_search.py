@@ -2,9 +2,8 @@
 
 import math
 import signal
-import subprocess
-import sys
 import tempfile
+import threading
 import tracemalloc
 from collections import Counter
 from itertools import islice, pairwise, product
@@ -108,7 +107,7 @@ def test_every_way_in_equals_a_plain_loop(tiny_limits, order, where, lds, name, 
     assert rows_of(occsweep.prune_space(name, **space, chunk_rows=50), order) == expected
     assert Counter(rows_of(occsweep.stream(name, **space), order)) == Counter(expected)
     assert sum(occsweep.sweep(name, **space, summary=True)["rows"].to_pylist()) == len(expected)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         occsweep.sweep(name, **space, columns="workgroups", out=folder, threads=1)
         assert Counter(rows_of([pq.read_table(folder)], order)) == Counter(expected)
     listed = [
@@ -176,18 +175,17 @@ def test_memory_stays_flat_where_most_points_pass(monkeypatch):
 
 
 def test_ctrl_c_ends_a_long_search():
-    code = """
-import occsweep
-axes = dict.fromkeys("abcde", range(150))
-chunks = occsweep.prune_space("gfx942", axes, where="a ^ b ^ c ^ d ^ e > 999")
-print(flush=True)
-list(chunks)
-"""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as run:
-        run.stdout.readline()
-        run.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in run.stderr.read()
+    axes = dict.fromkeys("abcde", range(150))
+    chunks = occsweep.prune_space("gfx942", axes, where="a ^ b ^ c ^ d ^ e > 999")
+    # A shell that runs the tests in the background has them ignore SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as stopped:
+            threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+            list(chunks)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert "_solve" in [entry.name for entry in stopped.traceback]  # it was still searching
 
 
 def test_workers_find_large_tables_again(cluster, tmp_path):

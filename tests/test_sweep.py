@@ -9,7 +9,6 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -22,7 +21,7 @@ from occsweep.facts import by_shape
 from occsweep.spaces import variants
 from occsweep.sweeps import layout
 from occsweep.sweeps.plan import STANDARD
-from support import ROOT
+from support import ROOT, pl
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:max:56", "lds": "0:max:16k"}
 
@@ -57,7 +56,7 @@ def test_rows_and_summary_equal_brute_force(monkeypatch, axes, name, least, row_
             expected.append(row | slow.occupancy(occsweep.target(name), **row))
     expected = [row for row in expected if row["resident_occupancy"] >= least]
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         done = occsweep.sweep(name, out=folder, **axes, min_occupancy=least)
         table = pq.read_table(folder).drop_columns("target")
     assert done.rows == len(expected)
@@ -199,7 +198,9 @@ def test_flags_override_the_definition(cli, tmp_path):
     spec = tmp_path / "spec.toml"
     spec.write_text(
         '\ufefftarget = "big"\r\nwg_size = 64\r\nlds = ["1K", 2048]\r\ncolumns = ["workgroups"]\r\n'
-        '[what_if.big]\r\nbase = "MI300X"\r\nlds_pool = "128k"\r\n'
+        '[what_if.big]\r\nbase = "MI300X"\r\nlds_pool = "128k"\r\n',
+        encoding="utf-8",
+        newline="",
     )
     assert (
         cli(

@@ -2,17 +2,14 @@
 
 import errno
 import os
-import pty
-import resource
 import shutil
 import signal
 import subprocess
-import termios
 from collections import Counter
 from contextlib import suppress
+from importlib.util import find_spec
 
 import duckdb
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
@@ -20,9 +17,10 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 import occsweep
+from occsweep.sweeps.folder import Folder
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import examine
-from support import COMMAND, LONG_SWEEP, parts_in, staged_in, wait_for
+from support import COMMAND, LONG_SWEEP, only_on_posix, parts_in, pl, staged_in, wait_for
 
 SMALL = {"wg_size": [64, 256], "vgprs": "8:256:8"}
 FLAGS = [f"--{key.replace('_', '-')}={value}" for key, value in LONG_SWEEP.items()]
@@ -39,18 +37,23 @@ def start(folder, *flags, **options):
 
 READERS = {
     "pyarrow": pq.read_table,
-    "polars": lambda folder: pl.scan_parquet(folder).collect().to_arrow(),
     "duckdb": lambda folder: duckdb.sql(f"FROM '{folder}/*/*.parquet'").to_arrow_table(),
     "pyarrow, one target": lambda f: pq.read_table(f, filters=[("target", "=", "gfx942")]),
-    "polars, one target": lambda f: pl.scan_parquet(f).filter(target="gfx942").collect().to_arrow(),
 }
+FAILURES = [OSError, pa.ArrowException, duckdb.Error]
+if find_spec("polars"):
+    READERS["polars"] = lambda folder: pl.scan_parquet(folder).collect().to_arrow()
+    READERS["polars, one target"] = lambda f: (
+        pl.scan_parquet(f).filter(target="gfx942").collect().to_arrow()
+    )
+    FAILURES.append(pl.exceptions.PolarsError)
 
 
 def seen_in(folder):
     """Each reader's rows, or None where it fails."""
     seen = dict.fromkeys(READERS)
     for name, read in READERS.items():
-        with suppress(OSError, pa.ArrowException, pl.exceptions.PolarsError, duckdb.Error):
+        with suppress(*FAILURES):
             seen[name] = Counter(frozenset(row.items()) for row in read(folder).to_pylist())
     return seen
 
@@ -159,7 +162,8 @@ def test_a_copy_of_a_target_is_not_deleted(tmp_path):
 
 
 def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     assert cli("sweep", "--target=gfx942", "--lds=0", "--out=~/x").status == 0
     assert cli("sweep", "--target=gfx942", "--lds=0", "--summary", "--out=~/y").status == 0
@@ -167,12 +171,14 @@ def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
     assert sorted(os.listdir(tmp_path / "home")) == ["x", "y"]
 
 
-@pytest.mark.parametrize("spelling", ["file://{}//out/", "{}/link", "{}/out/../out/."])
+@pytest.mark.parametrize("spelling", ["{uri}//out/", "{path}/link", "{path}/out/../out/."])
 def test_any_spelling_of_the_folder(tmp_path, spelling):
     occsweep.sweep("gfx942", out=tmp_path / "out", **SMALL)
     whole = parts_in(tmp_path / "out")
     (tmp_path / "link").symlink_to("out")
-    occsweep.sweep("gfx942", out=spelling.format(tmp_path), overwrite=True, **SMALL)
+    occsweep.sweep(
+        "gfx942", out=spelling.format(uri=tmp_path.as_uri(), path=tmp_path), overwrite=True, **SMALL
+    )
     assert parts_in(tmp_path / "out") == whole
     assert_tidy(tmp_path / "out")
 
@@ -317,6 +323,7 @@ def test_resume_after_kills(tmp_path, unbroken):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@only_on_posix
 def test_ctrl_c(tmp_path, unbroken, threads):
     # A shell that runs the tests in the background has them ignore SIGINT.
     def heed_interrupts():
@@ -332,7 +339,10 @@ def test_ctrl_c(tmp_path, unbroken, threads):
     assert_resumes(tmp_path, unbroken)
 
 
+@only_on_posix
 def test_a_write_failure(tmp_path, unbroken):
+    import resource
+
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
@@ -344,6 +354,13 @@ def test_a_write_failure(tmp_path, unbroken):
     assert_resumes(tmp_path, unbroken)
 
 
+def test_a_folder_that_is_being_written_is_locked(tmp_path):
+    with Folder(tmp_path).claimed(Plan("gfx942", SMALL), False), start(tmp_path) as process:
+        assert "another sweep is now writing" in process.communicate()[1]
+    assert not list(tmp_path.iterdir())
+
+
+@only_on_posix
 def test_a_second_run_is_kept_out(tmp_path, unbroken):
     with start(tmp_path) as process:
         wait_for((tmp_path / "_INCOMPLETE").exists)
@@ -358,7 +375,11 @@ def test_a_second_run_is_kept_out(tmp_path, unbroken):
     assert parts_in(tmp_path) == unbroken
 
 
+@only_on_posix
 def test_progress_shows_on_a_terminal(tmp_path):
+    import pty
+    import termios
+
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     with start(tmp_path, stderr=terminal) as process:

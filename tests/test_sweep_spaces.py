@@ -5,7 +5,6 @@ from collections import Counter
 from itertools import product
 
 import duckdb
-import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, reject, settings
@@ -16,7 +15,7 @@ import slow
 from formulas import Fails, formulas, in_python
 from occsweep.spaces import variants
 from occsweep.sweeps import layout, plan
-from support import parts_in
+from support import parts_in, pl
 
 OUTPUTS = ["occupancy", "limited_by", "next_lds", "resident_occupancy", "spare_lds"]
 VARY = st.fixed_dictionaries(
@@ -69,7 +68,7 @@ def test_rows_and_summary_equal_python(monkeypatch, name, size, lds, where, vary
         expected = by_python(name, named | swept, texts, where, vary, least)
     except Fails:
         reject()  # test_search.py has the rules for faults
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         occsweep.sweep(name, out=folder, columns=OUTPUTS, **options)
         found = pq.read_table(folder).drop_columns("target").to_pylist()
     assert Counter(frozenset(r.items()) for r in found) == Counter(
@@ -147,7 +146,7 @@ def test_thousands_of_variants_are_columns(tmp_path):
     done = occsweep.sweep("gfx942", wg_size=256, vgprs=128, lds="24k", vary=vary, out=tmp_path)
     assert (done.rows, done.files) == (125 * 16, 1)
     wrong = "resident_occupancy <> least(vgpr_file // 128, lds_pool // 24576, 8)"
-    assert duckdb.sql(f"FROM '{tmp_path}/*/*.parquet' WHERE {wrong}").fetchall() == []
+    assert duckdb.from_arrow(pq.read_table(tmp_path)).filter(wrong).fetchall() == []
 
 
 def test_max_reaches_the_widest_variant(tmp_path):

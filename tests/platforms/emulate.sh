@@ -5,7 +5,7 @@
 set -euo pipefail
 platform=$1 && shift
 work=$PWD/build/$platform
-packages=(numpy pyarrow tqdm thrift filelock xxhash pytest hypothesis polars duckdb pandas)
+packages=(numpy pyarrow tqdm thrift filelock xxhash pytest hypothesis duckdb pandas)
 flags=(-shared -O3 -fno-trapping-math -ffinite-math-only -fno-signed-zeros -Isrc/occsweep/kernel)
 
 install() {  # conda-forge's name for the platform, then the tags of its wheels
@@ -19,6 +19,7 @@ install() {  # conda-forge's name for the platform, then the tags of its wheels
 
 case $platform in
 arm64)
+    packages+=(polars)
     install linux-aarch64 manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch64
     aarch64-linux-gnu-gcc "${flags[@]}" -fPIC -I"$work/python/include/python3.12" "$work/core.c" \
         -o "$work/site/occsweep/kernel/core.cpython-312-aarch64-linux-gnu.so"
@@ -32,10 +33,11 @@ arm64)
 windows)
     packages+=(colorama tzdata)
     install win-64 win_amd64
-    x86_64-w64-mingw32-gcc "${flags[@]}" -DMS_WIN64 -I"$work/python/include" "$work/core.c" \
+    x86_64-w64-mingw32-gcc "${flags[@]}" -I"$work/python/include" "$work/core.c" \
         "$work/python/python312.dll" -o "$work/site/occsweep/kernel/core.pyd"
-    # Wine 8 lacks what Python's _wmi module and parts of its C library need.
-    echo 'import sys; sys.modules["_wmi"] = None' > "$work/site/sitecustomize.py"
+    # Wine 8 lacks CopyFile2, and what Python's _wmi module and parts of its C library need.
+    echo 'import _winapi, sys; del _winapi.CopyFile2; sys.modules["_wmi"] = None' \
+        > "$work/site/sitecustomize.py"
     export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n
     export WINEPATH="Z:$work/python/Library/bin" PYTHONPATH="Z:$work/site"
     test -d "$WINEPREFIX" || WINEDLLOVERRIDES= winecfg -v win10
@@ -43,7 +45,5 @@ windows)
     ;;
 esac
 
-if [ $# = 0 ]; then
-    set -- tests/test_{model,arrays,against_llvm,search,sweep,sweep_formats,sweep_safety,sweep_spaces}.py
-fi
-"${python[@]}" -m pytest -q -p no:cacheprovider "$@" < /dev/null 2>&1 | cat
+tests=(tests/test_{model,arrays,against_llvm,search,sweep,sweep_formats,sweep_safety,sweep_spaces}.py)
+"${python[@]}" -m pytest -q -p no:cacheprovider "${tests[@]}" "$@" < /dev/null 2>&1 | cat

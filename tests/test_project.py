@@ -2,13 +2,15 @@
 
 import ast
 import re
+import shlex
+import subprocess
 import sys
 
 import pytest
 
 import occsweep
 from occsweep.kernel.columns import INPUTS, OUTPUTS
-from support import ROOT
+from support import COMMAND, ROOT, only_on_posix
 
 SOURCE = ROOT / "src" / "occsweep"
 LAYERS = (
@@ -56,7 +58,8 @@ def test_the_command_names_flags_and_python_names_keywords(cli, tmp_path):
         if "cli" not in path.parts:
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Raise):
-                    assert not re.search(r"[ '(]--[a-z]", ast.unparse(node)), path
+                    ours = re.sub(r"`rocprofv3 [^`]*`", "", ast.unparse(node))
+                    assert not re.search(r"[ '(]--[a-z]", ours), path
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -100,3 +103,11 @@ def test_a_repeated_flag_adds_up_or_is_an_error(cli, tmp_path):
     assert {"workgroups", "spare_lds"} <= set(run.out.split())
     run = cli("targets", "--llvm=22", "--llvm=23")
     assert (run.status, "--llvm is given twice" in run.err) == (1, True)
+
+
+@only_on_posix
+@pytest.mark.parametrize(("redirect", "status"), [(">&-", 0), (">&- 2>&-", 0), ("> /dev/full", 1)])
+def test_a_stdout_that_takes_nothing_gives_no_traceback(redirect, status):
+    command = f"{shlex.join(COMMAND)} calc -mcpu=gfx942 {redirect}"
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (status, status)

@@ -20,7 +20,7 @@ from occsweep.version import __version__
 # These need pyarrow, whose import takes longer than all the rest.
 _ON_FIRST_USE = {
     "evaluate": "rows.evaluate",
-    "c_header": "lookup.header",
+    "c_header": "lookup.c_header",
     "tables": "lookup.tables",
     "inspect": "reports.inspect",
     "annotate": "reports.annotate",
@@ -41,7 +41,7 @@ _ON_FIRST_USE = {
 }
 
 if TYPE_CHECKING:
-    from occsweep.lookup.header import c_header
+    from occsweep.lookup.c_header import c_header
     from occsweep.lookup.tables import tables
     from occsweep.pictures.curves import plot_kernel
     from occsweep.pictures.findings import plot_study

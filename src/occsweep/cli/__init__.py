@@ -48,8 +48,16 @@ def _error_status(argv: list[str]) -> int:
     return getattr(module, "ERROR_STATUS", 1)
 
 
+def _give_up_stdout() -> None:
+    """Python would try it again at exit, and print a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, as by `>&-`
+            setattr(sys, name, io.StringIO())
     if isinstance(sys.stdout, io.TextIOWrapper):  # a kernel's name need not be in its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -60,11 +68,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as in `occsweep targets | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_stdout()
         return 141
     except KeyboardInterrupt:
         complain("error", "interrupted")
         return 130
     except (ValueError, BadType, OSError, MissingExtra) as error:
         complain("error", error)
+        try:
+            sys.stdout.flush()
+        except OSError:  # as on a full disk
+            _give_up_stdout()
         return _error_status(words)

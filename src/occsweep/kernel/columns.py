@@ -73,8 +73,9 @@ class OutputColumn(NamedTuple):
     kind: Literal["int", "bool", "text"] = "int"
     nullable: bool = False
     labels: tuple[str, ...] = ()  # the kernel gives a text column as indices into these
-    # Whether it is the same for all values of an input that lie on one of the kernel's steps.
-    stepwise: bool = True
+    # Most outputs are stepwise: the same for all values of an input on one of the kernel's steps.
+    # The others follow this one input from value to value.
+    follows: str | None = None
 
 
 def sets_of(*names: str) -> tuple[str, ...]:
@@ -112,31 +113,31 @@ OUTPUTS = {
         "The LDS hint of LLVM's calculator, which can miss",
         "optional",
         nullable=True,
-        stepwise=False,
+        follows="lds",
     ),
     "llvm_next_wg_size": OutputColumn(
         "The size hint of LLVM's calculator, which can miss",
         "optional",
         nullable=True,
-        stepwise=False,
+        follows="wg_size",
     ),
     "best_wg_size": OutputColumn(
         "The largest size, up to `wg_size`, with the most resident waves",
         "optional",
         nullable=True,
-        stepwise=False,
+        follows="wg_size",
     ),
     "spare_vgprs": OutputColumn(
         "The VGPRs that can be added without losing a workgroup",
         "optional",
         nullable=True,
-        stepwise=False,
+        follows="vgprs",
     ),
     "spare_lds": OutputColumn(
         "The LDS that can be added without losing a workgroup",
         "optional",
         nullable=True,
-        stepwise=False,
+        follows="lds",
     ),
     "resident_occupancy_max": OutputColumn(
         "The highest resident occupancy of any size in the range", "optional"

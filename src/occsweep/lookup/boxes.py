@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from occsweep.facts import Target
 from occsweep.kernel.columns import INPUTS
-from occsweep.spaces.grid import figures_on
+from occsweep.spaces.blocks import figures_on
 from occsweep.spaces.steps import step_ends
 
 AXES = ("wg_size", "vgprs", "sgprs", "lds")

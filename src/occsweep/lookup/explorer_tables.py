@@ -17,7 +17,7 @@ from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, Target, by_shape
 from occsweep.facts.names import PATTERNS
 from occsweep.facts.releases import read_rows
 from occsweep.kernel.columns import INPUTS, OUTPUTS
-from occsweep.lookup.names import modes_of, named_stems, stem
+from occsweep.lookup.spellings import modes_of, named_stems, stem
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels, results
 from occsweep.spaces.steps import step_ends

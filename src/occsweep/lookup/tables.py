@@ -13,10 +13,10 @@ from occsweep.facts import MAX_WG_SIZE, Target, Targets, by_shape, select
 from occsweep.facts.records import BOUNDS
 from occsweep.kernel.single import register_limits
 from occsweep.lookup.boxes import boxes
+from occsweep.lookup.c_header import c_header
 from occsweep.lookup.explorer import explorer
-from occsweep.lookup.header import c_header
 from occsweep.rows.files import PathLike, check_folder, whole_file, write_table
-from occsweep.spaces.grid import figures_on
+from occsweep.spaces.blocks import figures_on
 from occsweep.spaces.steps import step_ends
 
 FORMAT_VERSION = 1

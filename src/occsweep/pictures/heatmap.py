@@ -12,9 +12,9 @@ from occsweep.kernel.values import check_value, named_inputs
 from occsweep.pictures import canvas, levels
 from occsweep.rows.files import PathLike
 from occsweep.spaces.axes import AxisLike, Values
+from occsweep.spaces.blocks import Block, Numbering
 from occsweep.spaces.buffers import as_numpy
 from occsweep.spaces.conditions import conditions_of, passing
-from occsweep.spaces.grid import Block, Numbering
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import Space, check_no_axis_is_a_fact, parse_space
 from occsweep.spaces.variants import Variants

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
 from occsweep.kernel.columns import INPUTS, NONE, REQUEST_INPUTS
+from occsweep.spaces.blocks import figures_on
 from occsweep.spaces.buffers import as_numpy
 from occsweep.spaces.evaluation import NULL, Faults, Value
-from occsweep.spaces.grid import figures_on
 from occsweep.spaces.points import Points
 from occsweep.spaces.sheet import WHERE, Reads
 from occsweep.spaces.space import Space

@@ -20,8 +20,8 @@ from occsweep.kernel.values import check_value, lowest, reversed_range
 from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.rows.inputs import Input
 from occsweep.spaces.arithmetic import measured
+from occsweep.spaces.axis_values import Positions
 from occsweep.spaces.buffers import as_numpy, spread, taken, validity
-from occsweep.spaces.columns import Positions
 from occsweep.spaces.evaluation import (
     NULL,
     Evaluation,

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from occsweep.spaces.blocks import Block, Numbering, Table, blocks
 from occsweep.spaces.buffers import empty, spread, taken
 from occsweep.spaces.conditions import Condition, passing
-from occsweep.spaces.grid import Block, Numbering, Table, blocks
 from occsweep.spaces.points import Points
 from occsweep.spaces.space import Space
 

@@ -9,7 +9,7 @@ from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel.columns import INPUTS, Policy
 from occsweep.kernel.values import reversed_range
 from occsweep.spaces.axes import Axis, is_formula
-from occsweep.spaces.columns import Column
+from occsweep.spaces.axis_values import Column
 from occsweep.spaces.evaluation import Value
 from occsweep.spaces.sheet import FACTS, Define, Reads, Sheet, Where, check_names, together
 from occsweep.spaces.syntax import parse

@@ -1,6 +1,6 @@
 """Occupancy is a step function, so one value of an input can stand for all on its step.
 
-That holds for the outputs that are `stepwise` (kernel/columns.py).
+That holds for the outputs that are stepwise (kernel/columns.py).
 """
 
 from bisect import bisect_right
@@ -8,20 +8,13 @@ from collections.abc import Container, Iterable
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
-from occsweep.kernel.columns import INPUTS
+from occsweep.kernel.columns import INPUTS, OUTPUTS
 from occsweep.spaces.axes import Numbers
 
 # The inputs that have steps. Two have none of their own beside the input that they are coupled
 # to: VGPRs count in one total with AGPRs, and a size is valid only from its `wg_min` up.
 _COUPLED_TO = {"wg_size": "wg_min", "vgprs": "agprs", "sgprs": None, "lds": None}
-# The outputs that are not stepwise, each with the one input that it follows from value to value.
-FOLLOWS = {
-    "llvm_next_lds": "lds",
-    "llvm_next_wg_size": "wg_size",
-    "best_wg_size": "wg_size",
-    "spare_vgprs": "vgprs",
-    "spare_lds": "lds",
-}
+FOLLOWS = {name: column.follows for name, column in OUTPUTS.items() if column.follows}
 
 
 def has_steps(name: str, given: Container[str]) -> bool:

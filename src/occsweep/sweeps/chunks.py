@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from occsweep.rows.arrays import from_numpy
 from occsweep.sweeps import footer
-from occsweep.sweeps.footer import Chunk, Pages
+from occsweep.sweeps.footer import EncodedChunk, Pages
 
 # More than any row group has, so that a chunk has one data page.
 _PAGE_ROWS = 1 << 20
@@ -46,7 +46,7 @@ def empty_file(schema: pa.Schema, metadata: Mapping[str, str]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def encode(fields: Sequence[pa.Field], arrays: Sequence[pa.Array]) -> list[Chunk]:
+def encode(fields: Sequence[pa.Field], arrays: Sequence[pa.Array]) -> list[EncodedChunk]:
     """A chunk for each of some arrays of one length, which is not 0."""
     table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
     # zstd finds the runs in plain integers at a quarter of the cost of a dictionary, and
@@ -85,7 +85,7 @@ def _as_dictionary(field: pa.Field, values: Any, group_rows: int) -> list[Pages]
     return _pages(table, group_rows, use_dictionary=True, write_statistics=False)
 
 
-def constant(field: pa.Field, value: int, rows: int, dictionary: Pages) -> Chunk:
+def constant(field: pa.Field, value: int, rows: int, dictionary: Pages) -> EncodedChunk:
     """A chunk of one integer throughout, at no cost for each row."""
     indices = _zero_indices(field.with_name("any"), rows)
     described = copy(indices.described)

@@ -77,7 +77,7 @@ class Pages(NamedTuple):
     described: Any  # its ColumnMetaData
 
 
-class Chunk(NamedTuple):
+class EncodedChunk(NamedTuple):
     """A column chunk that can stand anywhere in a file."""
 
     pages: bytes
@@ -111,7 +111,7 @@ def statistics(nulls: int, least: bytes | None, most: bytes | None) -> Any:
     return made
 
 
-def movable(pages: Pages) -> Chunk:
+def movable(pages: Pages) -> EncodedChunk:
     described = pages.described
     described.data_page_offset = _BLANK
     described.dictionary_page_offset = _BLANK if pages.dictionary else None
@@ -121,7 +121,7 @@ def movable(pages: Pages) -> Chunk:
     blanks = 2 if pages.dictionary else 1  # they come before the statistics, which may be any bytes
     entry = buffer.getvalue().replace(b"%", b"%%").replace(_BLANK_BYTES, b"%b", blanks)
     size = described.total_uncompressed_size
-    return Chunk(pages.dictionary + pages.data, len(pages.dictionary), size, entry)
+    return EncodedChunk(pages.dictionary + pages.data, len(pages.dictionary), size, entry)
 
 
 class Footer:
@@ -133,7 +133,7 @@ class Footer:
         self._groups: list[bytes] = []
         self._numbers: list[int] = []
 
-    def add(self, rows: int, chunks: Sequence[Chunk]) -> None:
+    def add(self, rows: int, chunks: Sequence[EncodedChunk]) -> None:
         position = self._position
         numbers, uncompressed, entries = self._numbers, 0, []
         for pages, dictionary_size, uncompressed_size, entry in chunks:

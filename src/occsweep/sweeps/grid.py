@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
+from occsweep.spaces.blocks import Block, Numbering, Table
 from occsweep.spaces.conditions import passing
-from occsweep.spaces.grid import Block, Numbering, Table
 from occsweep.spaces.points import Points
 from occsweep.spaces.search import Piece
 from occsweep.spaces.sheet import Reads, together

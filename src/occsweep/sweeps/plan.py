@@ -15,7 +15,7 @@ from occsweep.kernel.columns import (
     listed_columns,
 )
 from occsweep.kernel.values import check_value
-from occsweep.spaces.grid import Table, blocks
+from occsweep.spaces.blocks import Table, blocks
 from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, Piece, Search
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space

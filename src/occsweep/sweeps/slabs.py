@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from occsweep.spaces.grid import Block, Table
+from occsweep.spaces.blocks import Block, Table
 from occsweep.spaces.points import Points
 from occsweep.spaces.sheet import Reads, together
 from occsweep.spaces.variants import VARIANT

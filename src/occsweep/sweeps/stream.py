@@ -9,8 +9,8 @@ from occsweep.facts import Targets
 from occsweep.kernel.columns import ColumnChoice, Policy
 from occsweep.kernel.values import named_inputs
 from occsweep.spaces.axes import AxisLike
+from occsweep.spaces.blocks import Block, blocks
 from occsweep.spaces.buffers import repeated_text
-from occsweep.spaces.grid import Block, blocks
 from occsweep.spaces.search import MAX_ROWS
 from occsweep.spaces.sheet import Define, Where
 from occsweep.sweeps.grid import Grid

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.rows.files import PathLike, check_folder, check_output, write_table
+from occsweep.spaces.blocks import Block, Table, cuts
 from occsweep.spaces.buffers import as_numpy, spread
-from occsweep.spaces.grid import Block, Table, cuts
 from occsweep.spaces.variants import fact_fields
 from occsweep.sweeps.grid import Grid
 from occsweep.sweeps.plan import Group, Plan

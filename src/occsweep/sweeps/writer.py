@@ -7,7 +7,7 @@ import pyarrow as pa
 from xxhash import xxh3_128
 
 from occsweep.sweeps import chunks, stamps
-from occsweep.sweeps.footer import MAGIC, Chunk, Footer, Pages
+from occsweep.sweeps.footer import MAGIC, EncodedChunk, Footer, Pages
 
 # The chunks that one writer keeps. Past this it starts afresh, so that memory stays flat.
 MAX_KEPT_BYTES = 32 << 20
@@ -41,8 +41,8 @@ class Writer:
         self._forget()
 
     def _forget(self) -> None:
-        self._kept: list[dict[Hashable, Chunk]] = [{} for _ in self._fields]
-        self._by_content: dict[Hashable, Chunk] = {}
+        self._kept: list[dict[Hashable, EncodedChunk]] = [{} for _ in self._fields]
+        self._by_content: dict[Hashable, EncodedChunk] = {}
         self._kept_bytes = 0
 
     def forget_keys(self) -> None:
@@ -71,10 +71,10 @@ class Writer:
         sealed.finish(footer.tail(chunks.empty_file(self._schema, stamps.metadata(stamp))))
         return footer.rows
 
-    def _chunks(self, slab: Slab) -> list[Chunk]:
+    def _chunks(self, slab: Slab) -> list[EncodedChunk]:
         if self._kept_bytes > MAX_KEPT_BYTES:
             self._forget()
-        found: dict[int, Chunk] = {}
+        found: dict[int, EncodedChunk] = {}
         missing = []
         for column, (kept, key) in enumerate(zip(self._kept, slab.keys, strict=True)):
             if isinstance(key, Constant):
@@ -93,11 +93,11 @@ class Writer:
                     self._keep(column, slab.keys[column], found[column])
         return [found[column] for column in range(len(found))]
 
-    def _keep(self, column: int, key: Hashable, chunk: Chunk) -> None:
+    def _keep(self, column: int, key: Hashable, chunk: EncodedChunk) -> None:
         self._kept[column][key] = chunk
         self._kept_bytes += _BYTES_BESIDE_PAGES
 
-    def _encode(self, slab: Slab, columns: list[int]) -> dict[int, Chunk]:
+    def _encode(self, slab: Slab, columns: list[int]) -> dict[int, EncodedChunk]:
         built = slab.build([self._fields[column].name for column in columns])
         arrays = {column: built[self._fields[column].name] for column in columns}
         # Columns often repeat where no key says so, and hashing costs a tenth of encoding.
@@ -109,7 +109,7 @@ class Writer:
                 self._kept_bytes += len(chunk.pages) + _BYTES_BESIDE_PAGES
         return {column: self._by_content[contents[column]] for column in columns}
 
-    def _constant(self, column: int, value: int, rows: int) -> Chunk:
+    def _constant(self, column: int, value: int, rows: int) -> EncodedChunk:
         field = self._fields[column]
         pages = self._dictionaries.get((column, value)) or chunks.dictionaries(field, [value])[0]
         return chunks.constant(field, value, rows, pages)

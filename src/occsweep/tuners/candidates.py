@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from occsweep.errors import BadType
 from occsweep.facts import Target
-from occsweep.spaces.columns import without_views
+from occsweep.spaces.axis_values import without_views
 
 
 class Candidates(NamedTuple):

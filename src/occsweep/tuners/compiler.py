@@ -65,18 +65,18 @@ class Command:
         return tuple(words)
 
 
-class Launch(NamedTuple):
+class PointLaunch(NamedTuple):
     target: Target
     wg_size: int | None
     dynamic_lds: int | None
 
 
 @dataclass(frozen=True)
-class Job:
+class CompilerRun:
     """One compile. Points that differ only in their launch share it."""
 
     words: tuple[str, ...]
-    launches: list[Launch]
+    launches: list[PointLaunch]
     folder: str
     kernel: str | None
     columns: tuple[str, ...]
@@ -127,7 +127,7 @@ class Job:
                 _kill_with_children(process.pid)
                 raise
 
-    def _kernels(self, code: bytes, launch: Launch) -> list[Row]:
+    def _kernels(self, code: bytes, launch: PointLaunch) -> list[Row]:
         try:
             rows: list[Row] = inspect(code, **launch._asdict(), columns=self.columns).to_pylist()
         except ValueError as error:

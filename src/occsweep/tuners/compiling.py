@@ -28,7 +28,7 @@ from occsweep.sweeps.runners import progress_bar
 from occsweep.sweeps.stream import stream
 from occsweep.text import printable
 from occsweep.threads import run_all, thread_count
-from occsweep.tuners.compiler import Command, Job, Launch, Row
+from occsweep.tuners.compiler import Command, CompilerRun, PointLaunch, Row
 from occsweep.tuners.real_counts import UNFINISHED
 
 MAX_POINTS = 100_000
@@ -131,7 +131,9 @@ def compile_space(
         sharing.setdefault(point.words, []).append(number)
     groups, folder = list(sharing.values()), os.getcwd()
     jobs = [
-        Job(words, [points[number].launch for number in group], folder, kernel, outputs, timeout)
+        CompilerRun(
+            words, [points[number].launch for number in group], folder, kernel, outputs, timeout
+        )
         for words, group in sharing.items()
     ]
     found: dict[int, list[Row]] = {}
@@ -162,7 +164,7 @@ def compile_space(
 class _Point(NamedTuple):
     label: str  # like "BM=32 BN=64"
     words: tuple[str, ...]
-    launch: Launch
+    launch: PointLaunch
 
 
 def _points(
@@ -210,7 +212,7 @@ def _points(
                 label = " ".join(f"{name}={row[name]}" for name in labelled)
                 added = row.get("dynamic_lds")
                 added = None if added is None else check_value(f"dynamic_lds at {label}", added)
-                launch = Launch(target, row.get("wg_size"), added)
+                launch = PointLaunch(target, row.get("wg_size"), added)
                 points.append(_Point(label, command.at(target, row, list(axes)), launch))
     if not points:
         raise ValueError(
@@ -233,7 +235,9 @@ def _check_writable(out: PathLike) -> None:
         raise CancelledError
 
 
-def _run_here(threads: int, jobs: Sequence[Job], finish: Callable[[int, Any], None]) -> None:
+def _run_here(
+    threads: int, jobs: Sequence[CompilerRun], finish: Callable[[int, Any], None]
+) -> None:
     stop = Event()
     run_all(lambda number: finish(number, jobs[number](stop)), range(len(jobs)), threads, stop)
 

@@ -13,8 +13,8 @@ from occsweep.errors import BadType, place
 from occsweep.facts import MAX_VALUE
 from occsweep.rows.arrays import plain
 from occsweep.spaces.arithmetic import measured
+from occsweep.spaces.axis_values import Column, is_unknown
 from occsweep.spaces.buffers import spread
-from occsweep.spaces.columns import Column, is_unknown
 from occsweep.spaces.evaluation import UNKNOWN, Value, faults_at
 from occsweep.spaces.points import Points
 

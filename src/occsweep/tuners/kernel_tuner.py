@@ -13,8 +13,8 @@ import numpy as np
 from occsweep import facts
 from occsweep.facts import Target, TargetLike
 from occsweep.kernel.values import named_inputs
+from occsweep.spaces.blocks import Block, Numbering
 from occsweep.spaces.conditions import conditions_of, passing
-from occsweep.spaces.grid import Block, Numbering
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import Space
 from occsweep.tuners.functions import PerCandidate

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.facts import Target
-from occsweep.spaces.columns import Column, is_unknown
+from occsweep.spaces.axis_values import Column, is_unknown
 from occsweep.tuners.candidates import Candidates
 
 # The `error` of a point that was not reached. Being in the rows, it survives any file format.

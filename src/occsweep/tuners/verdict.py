@@ -12,7 +12,7 @@ from occsweep import facts
 from occsweep.facts import Target
 from occsweep.kernel.values import check_value
 from occsweep.rows.arrays import plain
-from occsweep.spaces.columns import Column, is_unknown
+from occsweep.spaces.axis_values import Column, is_unknown
 from occsweep.spaces.evaluation import Value
 from occsweep.spaces.points import Points
 from occsweep.spaces.sheet import WHERE, Define, Sheet, Where
@@ -25,7 +25,7 @@ from occsweep.tuners.functions import PerCandidate, on_whole_columns
 Spec = str | SupportsFloat | Callable[[Any], Any] | Sized | None
 
 
-def wanted(min_occupancy: int) -> int:
+def occupancy_floor(min_occupancy: int) -> int:
     """What cannot launch is always dropped."""
     return max(check_value("min_occupancy", min_occupancy), 1)
 
@@ -83,7 +83,7 @@ class Criteria(NamedTuple):
             columns,
             sheet,
             _modes(target, columns.get("wave_size")),
-            min_occupancy=wanted(self.min_occupancy),
+            min_occupancy=occupancy_floor(self.min_occupancy),
             is_pruning=True,
             is_listed=is_listed,
             functions=functions,

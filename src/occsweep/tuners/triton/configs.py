@@ -1,14 +1,36 @@
-"""What a configuration says, whether it is a `triton.Config` or a plain dict."""
+"""What a configuration says, whether it is a `triton.Config` or a dict, and what it must meet."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from occsweep import facts
 from occsweep.errors import BadType
 from occsweep.facts import Target
+from occsweep.threads import thread_count
+from occsweep.tuners.verdict import occupancy_floor
 
 # What a launch uses where neither it nor the configuration says (HIPOptions).
 DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 2}
+_MAX_TIMEOUT = 10**8  # three years, which any system's timer can hold
+
+
+class Demands(NamedTuple):
+    """What `shortlist`, `pruned` and `offline` ask of a configuration, and of its compile."""
+
+    min_occupancy: int
+    max_spills: int | None
+    timeout: float | None
+    threads: int
+
+    @classmethod
+    def checked(
+        cls, min_occupancy: int, max_spills: int | None, timeout: float | None, threads: int | None
+    ) -> "Demands":
+        if timeout is not None:
+            if not timeout > 0:
+                raise ValueError(f"`timeout=` must be more than 0 seconds, not {timeout}")
+            timeout = min(timeout, _MAX_TIMEOUT)
+        return cls(occupancy_floor(min_occupancy), max_spills, timeout, thread_count(threads))
 
 
 def settings(config: Any) -> dict[str, Any]:

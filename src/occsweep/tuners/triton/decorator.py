@@ -11,8 +11,8 @@ from occsweep.errors import BadType
 from occsweep.facts import Target, TargetLike
 from occsweep.facts.releases import check_release
 from occsweep.tuners.triton import versions
-from occsweep.tuners.triton.options import Options
-from occsweep.tuners.triton.table import Verdict
+from occsweep.tuners.triton.configs import Demands
+from occsweep.tuners.triton.verdict_table import Verdict
 
 Kernel = TypeVar("Kernel")
 
@@ -53,7 +53,7 @@ def pruned(
     if hasattr(target, "fn"):
         raise BadType("write @pruned(), with the parentheses")
     named = None if target is None else facts.target(target, llvm=llvm)
-    options = Options.checked(min_occupancy, max_spills, timeout, threads)
+    options = Demands.checked(min_occupancy, max_spills, timeout, threads)
     check_release(llvm)
 
     def decorate(kernel: Kernel) -> Kernel:
@@ -80,7 +80,7 @@ class _NoSavedWinner(Exception):
 class _Pruner:
     """Replacements for two methods of an autotuner."""
 
-    def __init__(self, tuner: Any, named: Target | None, options: Options, llvm: int | None):
+    def __init__(self, tuner: Any, named: Target | None, options: Demands, llvm: int | None):
         self._tuner, self._named, self._options, self._llvm = tuner, named, options, llvm
         self._own_pruning = tuner.prune_configs
         self._own_check: Any = getattr(tuner, "check_disk_cache", None)
@@ -124,7 +124,7 @@ class _Pruner:
         return self._own_check(key, [*configs, Config(self._limits)], prune_and_benchmark)
 
     def _verdicts(
-        self, configs: Sequence[Any], kwargs: Mapping[str, Any], options: Options
+        self, configs: Sequence[Any], kwargs: Mapping[str, Any], options: Demands
     ) -> list[Verdict]:
         keep_all = [Verdict(kept=True, reason=None)] * len(configs)
         try:

@@ -32,18 +32,18 @@ _ALLOCATION = "add_allocate_shared_memory"
 _NOTE = "occsweep-lds.txt"
 
 
-class Usage(NamedTuple):
+class Allocation(NamedTuple):
     wg_size: int
     lds: int
     code: bytes | None = None  # None if the compile was stopped
 
 
 # Given the processor and the usage, it raises to stop the compile.
-Check = Callable[[str, Usage], None]
+Check = Callable[[str, Allocation], None]
 
 
 class _Stop(Exception):
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: Allocation) -> None:
         self.usage = usage
 
 
@@ -51,10 +51,10 @@ class _AllocationReached(Exception):
     pass
 
 
-def compile_unless(is_hopeless: Callable[[Usage], bool], job: Job) -> Usage:
+def compile_unless(is_hopeless: Callable[[Allocation], bool], job: Job) -> Allocation:
     """Compile one job, but stop if `is_hopeless` says so of its size and LDS."""
 
-    def check(processor: str, usage: Usage) -> None:
+    def check(processor: str, usage: Allocation) -> None:
         if is_hopeless(usage):
             raise _Stop(usage)
 
@@ -64,7 +64,7 @@ def compile_unless(is_hopeless: Callable[[Usage], bool], job: Job) -> Usage:
     except _Stop as stop:
         return stop.usage
     launch = compiled.metadata
-    return Usage(launch.num_warps * launch.warp_size, launch.shared, compiled.asm["hsaco"])
+    return Allocation(launch.num_warps * launch.warp_size, launch.shared, compiled.asm["hsaco"])
 
 
 def checking_functions(check: Check) -> dict[str, Callable[..., Any]]:
@@ -76,7 +76,7 @@ def checking_functions(check: Check) -> dict[str, Callable[..., Any]]:
             entry = cache.get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
             if note := entry.get_file(_NOTE):
                 with open(note) as file:
-                    check(options.arch, Usage(*json.load(file)))
+                    check(options.arch, Allocation(*json.load(file)))
         return key
 
     def make_backend(target: Any) -> Any:
@@ -111,7 +111,7 @@ def _checking_make_llir(
     manager.run(module, *([] if versions.required() == (3, 5) else ["make_llir"]))
 
     warps = module.get_int_attr("ttg.total-num-warps") or options.num_warps
-    usage = Usage(warps * options.warp_size, int(module.get_int_attr("ttg.shared")))
+    usage = Allocation(warps * options.warp_size, int(module.get_int_attr("ttg.shared")))
     try:
         check(options.arch, usage)
     except Exception:

@@ -17,17 +17,16 @@ from occsweep.reports.inspect import inspect
 from occsweep.rows.evaluate import evaluate
 from occsweep.threads import run_all
 from occsweep.tuners.triton.child import in_child
-from occsweep.tuners.triton.configs import launch_target
-from occsweep.tuners.triton.early_stop import Usage, compile_unless
+from occsweep.tuners.triton.configs import Demands, launch_target
+from occsweep.tuners.triton.early_stop import Allocation, compile_unless
 from occsweep.tuners.triton.launch import Job
-from occsweep.tuners.triton.options import Options
-from occsweep.tuners.triton.table import COLUMNS, Verdict
+from occsweep.tuners.triton.verdict_table import COLUMNS, Verdict
 
 _QUIET_SECONDS = 1  # a run from a warm cache shows no bar
 
 
 def judge_all(
-    target: Target, options: Options, jobs: Sequence[Job | str], title: str
+    target: Target, options: Demands, jobs: Sequence[Job | str], title: str
 ) -> list[Verdict]:
     """The verdicts on what `Launch.jobs` gave."""
     found: dict[int, Verdict] = {}
@@ -55,8 +54,8 @@ def judge_all(
     return [found[index] for index in range(len(jobs))]
 
 
-def _verdict(job: Job, chip: Target, options: Options, stop: Event) -> Verdict:
-    def is_hopeless(usage: Usage) -> bool:
+def _verdict(job: Job, chip: Target, options: Demands, stop: Event) -> Verdict:
+    def is_hopeless(usage: Allocation) -> bool:
         # The scalar call, since this may run in a fork, where Arrow's threads are missing.
         best = occupancy(chip, wg_size=usage.wg_size, lds=usage.lds)
         return best.resident_occupancy < options.min_occupancy
@@ -76,7 +75,7 @@ def _verdict(job: Job, chip: Target, options: Options, stop: Event) -> Verdict:
     return Verdict(kept=reason is None, reason=reason, figures=figures)
 
 
-def _objection(figures: Mapping[str, Any], chip: Target, options: Options) -> str | None:
+def _objection(figures: Mapping[str, Any], chip: Target, options: Demands) -> str | None:
     resident = figures["resident_occupancy"]
     if figures["blocked_by"]:
         return f"cannot launch: {why_blocked(chip, figures['blocked_by'])}"
@@ -99,7 +98,7 @@ def _failure(error: BaseException) -> str:
     return f"does not compile: {cause}"
 
 
-def _figures(usage: Usage, chip: Target) -> dict[str, Any]:
+def _figures(usage: Allocation, chip: Target) -> dict[str, Any]:
     size, lds, code = usage
     figures: dict[str, Any]
     if code is not None:

@@ -10,8 +10,8 @@ from occsweep import facts
 from occsweep.errors import BadType
 from occsweep.facts import TargetLike
 from occsweep.tuners.triton import versions
-from occsweep.tuners.triton.options import Options
-from occsweep.tuners.triton.table import Verdict, report_failures, table_of
+from occsweep.tuners.triton.configs import Demands
+from occsweep.tuners.triton.verdict_table import Verdict, report_failures, table_of
 
 _DROPPED_BY_KERNEL = Verdict(kept=False, reason="dropped by the kernel's own early_config_prune")
 
@@ -74,7 +74,7 @@ def shortlist(
     from occsweep.tuners.triton.launch import Launch, layers_of, with_heuristics, with_pointers
 
     chip = facts.target(target, llvm=llvm)
-    options = Options.checked(min_occupancy, max_spills, timeout, threads)
+    options = Demands.checked(min_occupancy, max_spills, timeout, threads)
     layers = layers_of(kernel)
     args = with_heuristics(with_pointers(args), layers.outer)
     launch = Launch(layers, args, chip.processor)

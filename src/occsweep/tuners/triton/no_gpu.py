@@ -11,10 +11,9 @@ import pyarrow as pa
 from occsweep import facts
 from occsweep.facts import MAX_WG_SIZE, TargetLike
 from occsweep.tuners.triton import versions
-from occsweep.tuners.triton.configs import settings
-from occsweep.tuners.triton.options import Options
+from occsweep.tuners.triton.configs import Demands, settings
 from occsweep.tuners.triton.patches import intercepted, replaced
-from occsweep.tuners.triton.table import Verdict, report_failures, table_of
+from occsweep.tuners.triton.verdict_table import Verdict, report_failures, table_of
 
 if TYPE_CHECKING:
     from occsweep.tuners.triton.launch import Layers
@@ -90,7 +89,7 @@ def offline(
     if triton.knobs.runtime.interpret:
         raise RuntimeError("Triton's interpreter compiles nothing. Unset TRITON_INTERPRET")
     chip = facts.target(target, llvm=llvm)
-    recorder = _Recorder(chip, Options.checked(min_occupancy, max_spills, timeout, threads))
+    recorder = _Recorder(chip, Demands.checked(min_occupancy, max_spills, timeout, threads))
     driver = Driver(chip)
     with ExitStack() as undo:
         undo.enter_context(replaced(triton.runtime.driver, "_active", driver))
@@ -109,7 +108,7 @@ def offline(
 class _Recorder:
     """Stands in for the `run` of kernels and autotuners."""
 
-    def __init__(self, chip: facts.Target, options: Options) -> None:
+    def __init__(self, chip: facts.Target, options: Demands) -> None:
         self.launches = Launches()
         self._chip, self._options = chip, options
         self._lock = RLock()

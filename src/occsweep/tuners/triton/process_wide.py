@@ -14,7 +14,7 @@ from occsweep.tuners.triton import versions
 from occsweep.tuners.triton.patches import intercepted, once_imported, replaced
 
 if TYPE_CHECKING:
-    from occsweep.tuners.triton.early_stop import Usage
+    from occsweep.tuners.triton.early_stop import Allocation
 
 
 class _Switch:
@@ -84,7 +84,7 @@ def _patches() -> Iterator[None]:
         yield
 
 
-def _check_lds(processor: str, usage: "Usage") -> None:
+def _check_lds(processor: str, usage: "Allocation") -> None:
     from triton import OutOfResources
 
     limit = _lds_limit(processor)

@@ -14,7 +14,7 @@ from occsweep.rows.evaluate import evaluate
 from occsweep.spaces.points import Points
 from occsweep.tuners.triton.configs import DEFAULT_OPTIONS, launch_target, settings
 from occsweep.tuners.triton.versions import caps_waves_per_eu
-from occsweep.tuners.verdict import Criteria, Spec, wanted
+from occsweep.tuners.verdict import Criteria, Spec, occupancy_floor
 
 
 def early_config_prune(
@@ -44,7 +44,7 @@ def early_config_prune(
     >>> prune([{"BM": 64, "num_warps": 8}, {"BM": 64, "num_warps": 32}], {})
     [{'BM': 64, 'num_warps': 8}]
     """
-    chip, least = facts.target(target, llvm=llvm), wanted(min_occupancy)
+    chip, least = facts.target(target, llvm=llvm), occupancy_floor(min_occupancy)
     capped = caps_waves_per_eu()
 
     def prune(

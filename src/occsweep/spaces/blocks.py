@@ -16,8 +16,8 @@ from occsweep.kernel.columns import Policy
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, results
 from occsweep.spaces.axes import Numbers
+from occsweep.spaces.axis_values import Positions
 from occsweep.spaces.buffers import SMALL, as_numpy, empty, spread
-from occsweep.spaces.columns import Positions
 from occsweep.spaces.points import Points
 from occsweep.spaces.space import Space
 

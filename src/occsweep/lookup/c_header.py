@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target, Targets, by_shape, select, targets
 from occsweep.facts.names import DECORATIONS
-from occsweep.lookup.names import modes_of, named_stems, stem
-from occsweep.spaces.grid import figures_on
+from occsweep.lookup.spellings import modes_of, named_stems, stem
+from occsweep.spaces.blocks import figures_on
 from occsweep.spaces.steps import step_ends
 from occsweep.version import __version__
 

@@ -1,7 +1,7 @@
 """What a threshold would have saved in a finished run of Kernel Tuner, and at what cost.
 
 For `min_occupancy`: python examples/convolution_thresholds.py MI250X.json.gz MI250X
-For `max_spills`, add the command that compiles the kernel, as docs/thresholds.md shows.
+For `max_spills`, add the command that compiles the kernel, as docs/pruning.md shows.
 
 The files are in cachefiles/convolution_milo of the FAIR Benchmark Hub for Auto-Tuning, by
 Willemsen, van Nieuwpoort and van Werkhoven (github.com/AutoTuningAssociation/benchmark_hub).

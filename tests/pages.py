@@ -11,7 +11,7 @@ from support import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", ROOT / "tables" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-# A block after the comment <!-- live --> needs Triton or Kernel Tuner.
+# A block after the comment <!-- live --> needs clang, Triton or Kernel Tuner.
 BLOCK = re.compile(r"(?ms)^(<!-- live -->\n)?```(\w+)(?: (\S+))?\n(.*?)^```$")
 
 

@@ -1,19 +1,16 @@
-"""`compile` with a real clang 22, and the manual's recipe with a real ccache."""
+"""`compile` with a real clang 22, as in the tutorial, and with a real ccache."""
 
 import gzip
 import json
-import os
 import re
 import runpy
 import subprocess
-import sys
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 import occsweep
-from pages import BLOCK
+from pages import run_page
 from support import ROOT
 
 CLANG = ["clang-22", "-O3", "-nogpuinc", "-nogpulib", "-Iexamples/include", "--cuda-device-only"]
@@ -26,21 +23,25 @@ def beside_the_examples(tmp_path, monkeypatch):
     Path("examples").symlink_to(ROOT / "examples")
 
 
-def test_the_recipe_in_the_manual_compiles_only_failures_again(tmp_path, monkeypatch):
+def test_the_tutorial():
+    Path("examples").unlink()  # run_page links it
+    assert run_page(ROOT / "docs" / "tutorial.md", live=True) == 2
+
+
+def test_with_ccache_only_failures_are_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    blocks = {x[1]: x[3] for x in BLOCK.findall((ROOT / "docs" / "pruning.md").read_text())}
+    axes = {"BM": [128, 512], "BN": [256], "BK": [16, 32]}
+    command = ["ccache", *CLANG, "-c", "examples/gemm.hip"]
     tables = []
     for hits in (0, 3):  # of four points, one needs too much LDS
-        subprocess.run(blocks["sh"], shell=True, check=True)
+        tables.append(occsweep.compile_space("MI300X", axes, command=command, wg_size=256))
         stats = subprocess.check_output(["ccache", "--print-stats"], text=True)
         assert f"direct_cache_hit\t{hits}\n" in stats
-        tables.append(pq.read_table("real.parquet"))
     assert tables[0] == tables[1]
     for row in tables[0].to_pylist():
         assert row["lds"] == 4 * row["BK"] * (row["BM"] + row["BN"])
         assert row["launchable"] == (row["lds"] <= 65536)
-    exec(blocks["python"], {})
+    assert occsweep.prune("MI300X", tables[0], max_spills=0)["BM"].to_pylist() == [128, 128]
 
 
 @pytest.mark.parametrize("flags", [["-c"], ["-S"], ["-c", "-mwavefrontsize64"]])

@@ -18,7 +18,7 @@ pytestmark = MARKS
 
 def test_the_page(tmp_path, monkeypatch, use_driver):
     monkeypatch.chdir(tmp_path)
-    assert run_page(ROOT / "docs" / "triton.md", live=True) == 6
+    assert run_page(ROOT / "docs" / "triton.md", live=True) == 4
 
     use_driver(StandIn("gfx942"))
     transpose = runpy.run_path("transposing.py")["transpose"]

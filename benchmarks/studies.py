@@ -26,6 +26,7 @@ FORMULAS = {
 }
 KERNELS = 100_000
 VARY = {"vgpr_file": "512:1136:16", "lds_pool": "64k:256k:8k"}
+COST = "vgpr_file * 256 * simds + lds_pool"
 
 
 def tiles(llvm: Subtarget, folder: Path) -> None:
@@ -82,6 +83,7 @@ def study(llvm: Subtarget) -> None:
         baseline=theirs,
         two=ours,
         one=lambda: ours(threads=1),
+        priced=lambda: occsweep.study(kernels, target="gfx942", vary=VARY, cost=COST, threads=2),
         open=lambda: ours(kernels.drop_columns("sgprs")),
     )
     rows, baseline = KERNELS * variants, times["baseline"] / 20 * variants
@@ -89,6 +91,7 @@ def study(llvm: Subtarget) -> None:
     rate("the LLVM loop without hints, on gfx942 as it is", rows, baseline)
     rate("study, two threads", rows, times["two"], baseline)
     rate("  on one thread", rows, times["one"], baseline)
+    rate("  with a cost and its front", rows, times["priced"], baseline)
     rate("  with no SGPR column, which leaves bounds to find", rows, times["open"], baseline)
 
 

@@ -114,15 +114,58 @@ def test_a_kernel_from_a_file():
         occsweep.plot_kernel(file=SAMPLES / "gfx942.hsaco", kernel="many")
 
 
+KERNEL = {"wg_size": [256], "vgprs": [256], "sgprs": [8], "lds": [32768]}
+
+
+def study_panel(kernels=KERNEL, target="MI300X", **options):
+    return occsweep.plot_study(occsweep.study(pa.table(kernels), target=target, **options)).axes[0]
+
+
+def texts(panel):
+    return [text.get_text() for text in panel.texts]
+
+
 def test_a_study_as_a_line_and_as_a_map():
-    kernels = pa.table({"wg_size": [256], "vgprs": [256], "sgprs": [8], "lds": [32768]})
     vary = {"vgpr_file": [512, 1024], "lds_pool": "128k"}
-    (line,) = occsweep.plot_study(occsweep.study(kernels, target="gfx942", vary=vary)).axes[0].lines
-    assert line.get_xydata().tolist() == [[512, 2], [1024, 4]]
+    panel = study_panel(vary=vary)
+    assert [line.get_xydata().tolist() for line in panel.lines] == [[[512, 2], [1024, 4]]]
+    assert panel.collections[0].get_offsets().tolist() == [[512, 2]]
     vary["lds_pool"] = "64k,128k"
-    panel = occsweep.plot_study(occsweep.study(kernels, target="gfx942", vary=vary)).axes[0]
-    assert [text.get_text() for text in panel.texts] == ["2.00", "2.00", "2.00", "4.00"]
-    assert (panel.get_xlabel(), panel.get_ylabel()) == ("vgpr_file", "lds_pool (KiB)")
+    panel = study_panel(vary=vary)
+    assert texts(panel) == ["MI300X", "2.00", "2.00", "2.00", "4.00"]
+    assert [patch.get_xy() for patch in panel.patches] == [(-0.5, -0.5)]
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("VGPRs per lane", "LDS per CU (KiB)")
+    panel = study_panel(target="gfx1100", vary=vary | {"vgpr_file": [1024, 2048]})
+    assert panel.get_ylabel() == "LDS per WGP (KiB)"
+    assert "gfx1100 itself, with 4.00, is not on this map" in panel.get_xlabel()
+
+
+def test_a_study_shows_what_the_grids_supply():
+    launch = KERNEL | {"grid_size": [256 * 304]}
+    vary = {"vgpr_file": [512, 1024], "lds_pool": "128k"}
+    assert [line.get_ydata().tolist() for line in study_panel(launch, vary=vary).lines] == [
+        [2, 4],
+        [1, 1],
+    ]
+    assert texts(study_panel(launch, vary=vary | {"lds_pool": "64k,128k"}))[-1] == "4.00\n(1.00)"
+
+
+def test_a_study_as_gain_against_cost():
+    vary = {"vgpr_file": [768, 1024], "lds_pool": "96k,128k", "max_waves": [4, 8]}
+    panel = study_panel(vary=vary, cost="vgpr_file * 1k + lds_pool + max_waves")
+    front = [[864 * 1024 + 4, 50], [1152 * 1024 + 4, 100]]
+    assert panel.lines[0].get_xydata().tolist() == front
+    others, today = (each.get_offsets().tolist() for each in panel.collections)
+    assert (len(others), today) == (6, [[576 * 1024 + 8, 0]])
+    assert texts(panel) == ["MI300X", "1024 VGPRs, 128 KiB, 4 slots"]
+
+
+def test_a_study_that_went_through_a_file_is_still_drawn():
+    findings = occsweep.study(pa.table(KERNEL), target="gfx942", vary={"lds_pool": "32k,64k"})
+    released = ["target", "lds_pool", "kernels", "mean_resident_occupancy", "unknown"]
+    for table in (findings, findings.select(released)):
+        (line,) = occsweep.plot_study(table.replace_schema_metadata()).axes[0].lines
+        assert line.get_ydata().tolist() == [1, 2]
 
 
 def test_a_heat_map_of_a_definition(cli, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ AXIS_HELP = (
 )
 TARGETS_HELP = "names, globs like 'gfx11*', or all; a comma list, or repeated"
 FILE_HELP = "write to a .parquet, .csv, .tsv or .json file instead of printing"
+STUDY_KEYS = ("cost", "weight")  # in a definition, beside those of a sweep
 
 
 def complain(level: str, problem: object) -> None:
@@ -120,6 +121,15 @@ def add_launch(parser: Parser) -> None:
     add("--dynamic-lds", type=size, metavar="BYTES", help="LDS added at the launch")
 
 
+def add_compute_units(parser: Parser) -> None:
+    parser.add_argument(
+        "--compute-units",
+        type=int,
+        metavar="N",
+        help="the chip's CUs, where neither the profile nor a product's name gives them",
+    )
+
+
 def add_axes(parser: Parser) -> None:
     parser.add_argument(
         "--axis",
@@ -136,11 +146,15 @@ def add_axes(parser: Parser) -> None:
         metavar="NAME=FORMULA",
         help="a column of your own, which other formulas may use; may be repeated",
     )
+    add_where(parser, "rows")
+
+
+def add_where(parser: Parser, what: str) -> None:
     parser.add_argument(
         "--where",
         action="append",
         metavar="FORMULA",
-        help="keep the rows for which this is true; may be repeated",
+        help=f"keep the {what} for which this is true; may be repeated",
     )
 
 
@@ -190,12 +204,15 @@ def add_columns(parser: Parser) -> None:
     )
 
 
-def what_ifs(args: argparse.Namespace) -> list[facts.Target]:
-    if not args.what_if:
-        return []
-    from occsweep.sweeps.definition import read_definition
+def what_if_tables(args: argparse.Namespace) -> Any:
+    """Those of a sweep's or a study's definition."""
+    from occsweep.sweeps.definition import definition_in
 
-    return facts.derive_targets(read_definition(args.what_if).get("what_if"), args.llvm)
+    return definition_in(args.what_if, STUDY_KEYS).get("what_if")
+
+
+def what_ifs(args: argparse.Namespace) -> list[facts.Target]:
+    return facts.derive_targets(what_if_tables(args), args.llvm) if args.what_if else []
 
 
 def chosen_targets(args: argparse.Namespace, names: facts.Targets | None) -> list[facts.Target]:

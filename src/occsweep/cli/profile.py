@@ -23,12 +23,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("table", metavar="PATH", help="a profile that annotate reads, or a folder of them")
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--top", type=int, metavar="N", help="keep only the first N rows")
-    add(
-        "--compute-units",
-        type=int,
-        metavar="N",
-        help="the chip's CUs, where neither the profile nor a product's name gives them",
-    )
+    common.add_compute_units(parser)
     add("--target", metavar="T", help=reading.TABLE_TARGET_HELP)
     reading.add_dynamic_lds(parser)
     reading.add_table_options(parser)

@@ -1,21 +1,26 @@
 """occsweep study"""
 
 import argparse
+import re
+from math import isclose
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 
-from occsweep.cli import common, reading
+from occsweep.cli import common, markdown, reading
 from occsweep.cli.show import print_tables
 from occsweep.pictures import canvas
-from occsweep.pictures.findings import plot_study
+from occsweep.pictures.findings import is_held_by_grids, plot_study, weighting
 from occsweep.reports.studies.study import study
+from occsweep.reports.studies.workload import Weight
 from occsweep.rows.files import check_output
-from occsweep.sweeps.definition import read_definition
+from occsweep.sweeps.definition import definition_in
 
-_FROM_A_DEFINITION = ("target", "vary", "what_if", "llvm", "threads")
+_FROM_A_DEFINITION = ("target", "vary", "weight", "cost", "where", "what_if", "llvm", "threads")
 _BAR_WIDTH = 24
+# Figures and names that Markdown shows as they are.
+_PLAIN = re.compile(r"(?:<=|[+-])?[\d.,]+[k%]?|[A-Za-z][A-Za-z0-9]*(?:[ _'+-][A-Za-z0-9]+)*")
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -30,10 +35,16 @@ def add_arguments(parser: common.Parser) -> None:
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP + "; or a .png or .svg picture")
     add("--target", action="append", metavar="T", help="the GPUs to try (default: their own)")
     common.add_vary(parser)
+    add("--weight", choices=get_args(Weight), help="default: the first that the source has")
+    add("--cost", metavar="FORMULA", help="a variant's price, from its facts; marks the best buys")
+    common.add_where(parser, "variants")
     add("--built-for", metavar="T", help="study only the kernels that were built for this GPU")
     add("--padded", action="store_true", help="keep the compiler's padding of the registers")
     add("--per-kernel", action="store_true", help="give a row for each kernel and variant")
+    add("--markdown", action="store_true", help="print the table as Markdown")
     common.add_launch(parser)
+    reading.add_default_wg_size(parser)
+    common.add_compute_units(parser)
     reading.add_table_options(parser)
     add("--threads", type=int, metavar="N", help="threads to use (default: one per core)")
     common.add_release(parser)
@@ -52,6 +63,8 @@ def run(args: argparse.Namespace) -> None:
         per_kernel=args.per_kernel,
         out=None if is_picture else args.out,
         wg_size=args.wg_size,
+        default_wg_size=args.default_wg_size,
+        compute_units=args.compute_units,
         dynamic_lds=args.dynamic_lds,
         wave_size=args.wave_size,
         vgpr_counts=args.vgpr_counts,
@@ -60,34 +73,89 @@ def run(args: argparse.Namespace) -> None:
     )
     if is_picture:
         plot_study(findings, out=args.out)
-    elif not args.out:
-        shown = findings if args.per_kernel else _readable(findings)
-        print_tables(shown.schema, [shown])
+    if args.markdown or not args.out:
+        shown = findings if args.per_kernel else _readable(findings, with_bars=not args.markdown)
+        if args.markdown:
+            print(_as_markdown(shown))
+        else:
+            print_tables(shown.schema, [shown])
+        if not args.per_kernel:
+            _explain(findings, args.markdown)
 
 
 def _definition(args: argparse.Namespace) -> dict[str, Any]:
     """The options that a TOML file can hold. Flags override them."""
-    options = {"what_if": read_definition(args.what_if).get("what_if")} if args.what_if else {}
+    options = {"what_if": common.what_if_tables(args)} if args.what_if else {}
     for path in args.paths:
         if path.endswith(".toml"):
-            options |= read_definition(path)
+            options |= definition_in(path, common.STUDY_KEYS)
             if others := options.keys() - set(_FROM_A_DEFINITION):
                 known = ", ".join(_FROM_A_DEFINITION)
                 raise ValueError(f"{path}: {min(others)} is for sweeps; a study takes {known}")
-    flags = {"target": args.target, "llvm": args.llvm, "threads": args.threads}
+    flags = {
+        key: getattr(args, key) for key in _FROM_A_DEFINITION if key not in ("vary", "what_if")
+    }
     options |= {key: value for key, value in flags.items() if value is not None}
     return options | {"vary": {**(options.get("vary") or {}), **common.by_name(args.vary)}}
 
 
-def _readable(findings: pa.Table) -> pa.Table:
-    rows = findings.to_pylist()
-    longest = max(row["mean_resident_occupancy"] for row in rows) or 1
+def _change(mean: float | None, before: float | None) -> str | None:
+    if mean is None or not before or isclose(mean, before):
+        return None
+    change = mean / before - 1
+    return f"{change:+.0%}" if abs(change) >= 0.005 else "0%"
+
+
+def _readable(findings: pa.Table, with_bars: bool) -> pa.Table:
+    names, rows = findings.column_names, findings.to_pylist()
+    kept = [*names[: names.index("kernels") + 1], "gained", "lost", "unlaunchable"]
+    has_grids = findings["mean_grid_waves"].null_count < len(rows)
+    scale = _BAR_WIDTH / (max(row["mean_waves"] for row in rows) or 1)
+    lines = []
     for row in rows:
-        mean, before = row.pop("mean_resident_occupancy"), row.pop("baseline_resident_occupancy")
-        is_bound = row.pop("unknown") is not None
+        line = {name: row[name] for name in kept}
+        mean, held = row["mean_waves"], row["mean_grid_waves"]
+        bound = "<=" if row["unknown"] else ""
+        if "cost" in row:
+            line |= {"cost": canvas.cost_text(row["cost"]), "pareto": row["pareto"] or None}
         if "mean_occupancy" in row:
-            row["compiler's mean"] = f"{row.pop('mean_occupancy'):.2f}"
-        row["mean waves"] = f"<={mean:.2f}" if is_bound else f"{mean:.2f}"
-        row["change"] = f"{mean / before - 1:+.0%}" if before and mean != before else None
-        row[""] = "#" * round(_BAR_WIDTH * mean / longest)
-    return pa.Table.from_pylist(rows)
+            line["compiler's mean"] = f"{row['mean_occupancy']:.2f}"
+        # A bound that only missing grids cause leaves the resident waves exact.
+        line["mean waves"] = f"{'' if row['unknown'] == 'grid' else bound}{mean:.2f}"
+        line["change"] = _change(mean, row["baseline_waves"])
+        if has_grids:
+            line["grid waves"] = None if held is None else f"{bound}{held:.2f}"
+            line["grid change"] = _change(held, row["baseline_grid_waves"])
+        if with_bars:
+            filled = "#" * round(scale * (mean if held is None else held))
+            line[""] = filled.ljust(round(scale * mean), ".")
+        lines.append(line)
+    return pa.Table.from_pylist(lines)
+
+
+def _explain(findings: pa.Table, is_markdown: bool) -> None:
+    """What the table's numbers do not say."""
+    if is_markdown:
+        print(f"\nMean resident waves per SIMD, {weighting(findings)}.")
+    elif is_held_by_grids(findings):
+        common.note("the grids fill only the # part of each bar, so the dotted part would be idle")
+    unknown = findings["unknown"].drop_null().unique().to_pylist()
+    if names := dict.fromkeys(name for each in unknown for name in each.split("+")):
+        advice = "; `default_wg_size=` gives a size" if "wg_size" in names else ""
+        common.note(f"<= marks a bound, since the source leaves {', '.join(names)} open{advice}")
+
+
+def _as_markdown(table: pa.Table) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if value is None:
+            return "-"
+        return str(value) if _PLAIN.fullmatch(str(value)) else markdown.code(str(value))
+
+    names = table.column_names
+    batches = (
+        zip(*(c.to_pylist() for c in b.columns), strict=True) for b in table.to_batches(1000)
+    )
+    rows = ([cell(value) for value in row] for batch in batches for row in batch)
+    return markdown.table([cell(name) for name in names], rows, len(table))

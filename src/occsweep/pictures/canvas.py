@@ -23,6 +23,28 @@ CANNOT_LAUNCH: dict[str, Any] = {
     "linewidth": 0,
 }
 _MOST_TICKS = 12
+# Each fact in plain words. {unit} is CU or WGP.
+_FACT_TITLES = {
+    "wave_size": "Threads per wave",
+    "max_waves": "Wave slots per SIMD",
+    "simds": "SIMDs per {unit}",
+    "barriers": "Barriers per {unit}",
+    "vgpr_file": "VGPRs per lane",
+    "vgpr_granule": "VGPRs per block",
+    "vgpr_addressable": "Most VGPRs per wave",
+    "agprs": "Kind of AGPRs",
+    "sgpr_file": "SGPRs per SIMD",
+    "sgpr_granule": "SGPRs per block",
+    "sgpr_addressable": "Most SGPRs per wave",
+    "sgpr_extra": "Extra SGPRs per wave",
+    "sgpr_reserve": "Trap handler's SGPRs per wave",
+    "sgpr_fixed": "Fixed SGPRs per wave",
+    "lds_pool": "LDS per {unit} (KiB)",
+    "lds_per_workgroup": "Most LDS per workgroup (KiB)",
+    "lds_granule": "LDS bytes per block",
+    "compute_units": "Compute units",
+    "llvm": "LLVM release",
+}
 
 
 def check_panels(targets: int) -> None:
@@ -65,9 +87,18 @@ def _in_kib(name: str) -> bool:
 
 
 def axis_title(name: str) -> str:
-    if name in INPUTS:
-        return INPUTS[name].title
-    return f"{name} (KiB)" if _in_kib(name) else name
+    return INPUTS[name].title if name in INPUTS else name
+
+
+def fact_title(name: str, unit: str) -> str:
+    return _FACT_TITLES[name].format(unit=unit)
+
+
+def cost_text(cost: float) -> str:
+    """As a formula can spell it: 576k, where that is exact."""
+    if cost >= 10240 and cost % 1024 == 0:
+        return f"{cost // 1024:.0f}k"
+    return f"{cost:.0f}" if cost % 1 == 0 or abs(cost) >= 10**5 else f"{cost:.6g}"
 
 
 def tick_text(name: str, value: Any) -> str:

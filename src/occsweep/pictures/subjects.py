@@ -8,7 +8,7 @@ from occsweep.facts import Target
 from occsweep.kernel.columns import INPUTS, REQUEST_INPUTS, Policy
 from occsweep.kernel.single import occupancy
 from occsweep.reports.inspect import advice_for
-from occsweep.reports.studies.trials import portable
+from occsweep.reports.studies.workload import portable
 from occsweep.rows.advice import Advice, advise
 from occsweep.rows.inputs import prepare
 from occsweep.rows.route import Kernels

@@ -53,14 +53,18 @@ class Fill(NamedTuple):
     grid_occupancy: Floats
 
 
-def _fill(kernels: Kernels, grid: Floats) -> Fill:
+def supplied_waves(kernels: Kernels, grid: Floats) -> Floats:
+    """Each grid's waves over all the chip's SIMDs, however few of them fit at once."""
     each = kernels.targets.each
-    figures = results(kernels, ["chip_workgroups", "resident_occupancy"])
-    room, most_waves = (np.asarray(column, np.float64) for column in figures.columns)
+    waves = np.ceil(kernels.inputs["wg_size"].values / each(lambda target: target.wave_size))
     simds = each(lambda target: (target.chip_units or np.nan) * target.hardware.simds)
-    size = np.asarray(kernels.inputs["wg_size"].values)
-    of_one = np.ceil(size / each(lambda target: target.wave_size)) / simds
-    return Fill(room, np.minimum(grid, room) * of_one, np.minimum(grid * of_one, most_waves))
+    return np.asarray(grid * waves / simds)
+
+
+def _fill(kernels: Kernels, grid: Floats) -> Fill:
+    room = np.asarray(results(kernels, ["chip_workgroups"])[0], np.float64)
+    supplied, resident = supplied_waves(kernels, grid), waves_per_simd(kernels)
+    return Fill(room, np.minimum(supplied, resident), np.minimum(supplied, np.ceil(resident)))
 
 
 def best_fill(launches: KernelTable, grid: Floats) -> tuple[Fill, Doubts, Flags]:

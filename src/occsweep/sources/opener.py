@@ -25,7 +25,7 @@ from occsweep.sources.compiled.record import Compiled, Foreign, Report
 from occsweep.sources.compiled.table import KERNEL_INPUTS, SCHEMA, as_launched, compiled_table
 from occsweep.sources.files import STDIN, TABLE_KINDS, File, Source, errors_with_path, opened
 from occsweep.sources.options import Options
-from occsweep.sources.profiles.launches import NoProfile, launches_in
+from occsweep.sources.profiles.launches import NoProfile, launches_in, tables_in
 from occsweep.sources.tables.formats import open_table
 from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.reader import TableReader
@@ -179,9 +179,7 @@ class _Reader:
                     except ValueError as error:
                         self._report(file.name, error)
             elif self._takes_tables:
-                reader = TableReader(file, table, options)
-                reader.warn_of_near_misses()
-                self.tables += reader.tables()
+                self.tables += tables_in(file, table, options)
             else:
                 raise OtherContent("it is a table, but not one that inspect saved")
 

@@ -1,6 +1,7 @@
 """The hardware under a space: one target, or variants of it that an axis chooses among."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -24,6 +25,12 @@ VARIABLE = (*CHANGEABLE, "llvm")
 # The axis that numbers the variants. No axis of the user's can have this name.
 VARIANT = "#variant"
 _AT_ONCE = 32  # each variant has a table of up to a few MB in the kernel
+_ADVICE = "give `vary=` other values for the facts named"
+# The facts that change with another, beside any that a release changes.
+_FOLLOWS = {
+    "lds_per_workgroup": ("lds_pool", "lds_granule"),
+    **dict.fromkeys(("vgpr_file", "vgpr_granule"), ("wave_size",)),
+}
 
 Variation = dict[str, list[int] | list[str]]
 
@@ -59,10 +66,13 @@ def every_change(variation: Variation) -> Iterator[dict[str, Any]]:
 
 def variant(target: Target, changes: Mapping[str, Any]) -> Target:
     try:
-        return varied(target, changes)
+        found = varied(target, changes)
     except (BadType, ValueError) as error:
         stated = ", ".join(f"{fact}={value}" for fact, value in changes.items())
-        raise ValueError(f"{target} with {stated} is impossible: {error}") from None
+        raise ValueError(f"{target} with {stated} is impossible: {error}; {_ADVICE}") from None
+    if "compute_units" in changes or found.compute_units == target.compute_units:
+        return found
+    return replace(found, compute_units=target.compute_units)  # another release has no such fact
 
 
 def fact_fields(variation: Variation, other_columns: Container[str] = ()) -> list[pa.Field]:
@@ -92,8 +102,20 @@ class Variants:
         return Variants, (self.target, self.variation, self.axis)
 
     @cached_property
+    def _possible(self) -> list[Target | None]:
+        def built(changes: Mapping[str, Any]) -> Target | None:
+            try:
+                return variant(self.target, changes)
+            except ValueError:
+                return None
+
+        return list(map(built, every_change(self.variation)))
+
+    @cached_property
     def each(self) -> tuple[Target, ...]:
-        return tuple(variant(self.target, changes) for changes in every_change(self.variation))
+        """Raises for the first that is impossible."""
+        pairs = zip(self._possible, every_change(self.variation), strict=True)
+        return tuple(built or variant(self.target, changes) for built, changes in pairs)
 
     @cached_property
     def positions(self) -> dict[str, NDArray[np.intp]]:
@@ -102,9 +124,16 @@ class Variants:
         return dict(zip(self.variation, np.indices(shape).reshape(-1, self.total), strict=True))
 
     def fact(self, name: str) -> NDArray[np.int32] | None:
-        """Its value in each variant, or just one if they agree. None if some have none."""
+        """Its value in each variant, or just one if they agree. None if some have none.
+
+        An impossible variant has values too, so that a condition can drop it.
+        """
         if name not in self._facts:
-            values = [getattr(each, name) for each in self.each]
+            values: list[Any] = [getattr(self.target, name)]
+            if name in self.variation:
+                values = np.take(self.variation[name], self.positions[name]).tolist()
+            elif self.variation.keys() & {"llvm", *_FOLLOWS.get(name, ())}:
+                values = [getattr(each or self.target, name) for each in self._possible]
             values = values if len(set(values)) > 1 else values[:1]
             self._facts[name] = None if None in values else np.array(values, np.int32)
         return self._facts[name]

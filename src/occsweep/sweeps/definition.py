@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,12 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> occsweep.sweep(**occsweep.read_definition("mine.toml"), out="mine").rows
     64
     """
+    return definition_in(path)
+
+
+def definition_in(path: str | os.PathLike[str], text_keys: Collection[str] = ()) -> dict[str, Any]:
+    """`text_keys` are the keys that a study has and a sweep does not."""
+    keys = _KEYS | dict.fromkeys(text_keys, ((str,), "text"))
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{path}: a sweep definition may be at most {MAX_BYTES >> 20} MiB")
     try:
@@ -57,18 +64,18 @@ def read_definition(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not definition:
         raise ValueError(f"{path}: the definition is empty")
     for key, value in definition.items():
-        if key not in _KEYS:
-            near = difflib.get_close_matches(key.lower(), _KEYS, 1)
-            advice = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(_KEYS)}"
+        if key not in keys:
+            near = difflib.get_close_matches(key.lower(), keys, 1)
+            advice = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(keys)}"
             raise ValueError(f"{path}: unknown key {key!r}; {advice}")
-        types, wanted = _KEYS[key]
-        is_names = _KEYS[key] is _NAMES and isinstance(value, list)
+        types, wanted = keys[key]
+        is_names = keys[key] is _NAMES and isinstance(value, list)
         if type(value) not in types or (is_names and not all(isinstance(v, str) for v in value)):
             raise ValueError(f"{path}: {key} must be {wanted}, not {value!r}")
     # In TOML, every key after [axes] belongs to it, which is easy to miss.
     for table in ("axes", "define", "vary"):
         for key, value in definition.get(table, {}).items():
-            if _is_misplaced(table, key, value):
+            if key in text_keys or _is_misplaced(table, key, value):
                 raise ValueError(
                     f"{path}: {key} does not belong in [{table}]; inputs and options go above"
                     f" [{table}], and your own formulas in [define]"

@@ -1,183 +1,310 @@
 """Real kernels tried on each variant of the hardware, and the tables that come of it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from math import prod
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from occsweep import facts
-from occsweep.facts import MAX_WG_SIZE, Target
+from occsweep.facts import Target
 from occsweep.kernel import tally
-from occsweep.kernel.columns import INPUTS, NONE
-from occsweep.rows.arrays import from_counts, to_numpy
-from occsweep.rows.ranges import KernelTable, any_unknown, with_counts
-from occsweep.rows.route import plain_output_schema, results
-from occsweep.sources.compiled.table import is_compiled
-from occsweep.sources.tables.cells import named_numbers
-from occsweep.sources.tables.header import is_saved_profile
-from occsweep.spaces.variants import Variation, every_change, fact_fields, variant
+from occsweep.kernel.columns import INPUTS, sets_of
+from occsweep.reports.launches import best_fill, names_apart, supplied_waves
+from occsweep.reports.studies.costs import COST, Candidate, Pricing, pareto_front
+from occsweep.reports.studies.workload import Piece, Weight, as_built, count_kernels, moved_to
+from occsweep.rows.arrays import Counts, to_numpy
+from occsweep.rows.ranges import BITS, DOUBTFUL, Doubts, KernelTable, unknown_column
+from occsweep.rows.route import Kernels, plain_output_schema, results
+from occsweep.sources.profiles.launches import nullable
+from occsweep.sources.profiles.tally import Floats
+from occsweep.spaces.variants import Variation, fact_fields, variant
 from occsweep.threads import run_all
 
-
-def target_of(piece: KernelTable) -> Target:
-    return piece.kernels.targets.distinct[0]
-
-
-def pieces_of(table: KernelTable, padded: bool, per_kernel: bool) -> Iterator[KernelTable]:
-    """The kernels to study, in pieces that each have one target."""
-    rows, names = np.arange(len(table)), table.columns.column_names
-    if is_compiled(table):
-        table = portable(table, padded)
-    elif is_saved_profile(names) and "calls" in names and not per_kernel:  # as its dispatches would
-        rows = rows.repeat(np.maximum(named_numbers("calls", "calls", table.columns["calls"]), 1))
-    if not per_kernel:
-        table = replace(table, columns=pa.table({}))
-    codes = table.kernels.targets.codes
-    for code in [0] if codes is None else np.unique(codes):
-        piece = table.take(rows if codes is None else rows[codes[rows] == code])
-        if not np.any(piece.input("agprs") > 0):  # the kernel is faster without them
-            inputs = {key: each for key, each in piece.kernels.inputs.items() if key != "agprs"}
-            piece = replace(piece, kernels=piece.kernels._replace(inputs=inputs))
-        yield piece
-
-
-def portable(build: KernelTable, padded: bool) -> KernelTable:
-    """Compiled kernels, without what holds only for their own GPU. `padded` keeps the padding."""
-    counts = {key: build.input(key) for key in ("wg_size", "vgprs", "agprs", "sgprs", "lds")}
-    most = dict(build.most)
-    if not padded:
-        is_padded, used = build.counts("padded") > 0, build.counts("used_vgprs")
-        for key in most.keys() & {"vgprs", "sgprs"}:  # only the padding was in doubt
-            most[key] = np.where(used == NONE, most[key], NONE)
-        is_unified = build.kernels.targets.each(lambda target: target.agprs == "unified")
-        # The used count is a total, and padding goes to the architectural VGPRs.
-        used = used - np.where(is_unified, counts["agprs"], 0)
-        counts["vgprs"] = np.where(is_padded, np.clip(used, 0, counts["vgprs"]), counts["vgprs"])
-        counts["sgprs"] = np.where(is_padded, build.counts("used_sgprs"), counts["sgprs"])
-    if "wg_size" in most:  # the most favourable size is not the same on other hardware
-        counts["wg_size"] = np.where(most["wg_size"] == MAX_WG_SIZE, NONE, counts["wg_size"])
-    labels = build.columns.select(["file", "kernel", "name"])
-    for key, values in counts.items():
-        labels = labels.append_column(key, from_counts(values))
-    return KernelTable(labels, with_counts(build.kernels, **counts), most)
-
-
 MAX_PER_KERNEL_ROWS = 1 << 27
-_RESIDENT = "resident_occupancy"
-_BASELINE = "baseline_resident_occupancy"
-_PER_KERNEL = ("occupancy", "limited_by", "workgroups", _RESIDENT, "launchable")
+# The key in a study's metadata that describes each target as it is today, for the pictures.
+TODAY = "occsweep.study"
+_PER_KERNEL = (
+    *("occupancy", "limited_by", "workgroups", "resident_occupancy", "launchable"),
+    "resident_waves",
+)
+_UNKNOWN = sets_of(*DOUBTFUL)
+# The facts that RDNA's other modes halve.
+_PER_LANE, _PER_UNIT = ("vgpr_file", "vgpr_granule"), ("lds_pool", "simds", "barriers")
 
 
-class Piece(NamedTuple):
-    population: KernelTable
-    baseline: NDArray[np.int32]  # the resident occupancy on the target that they were built for
+class Outcome(NamedTuple):
+    """What each kernel of a piece gets on one target."""
+
+    kernels: Kernels  # in their best modes
+    # The resident waves on four SIMDs: a whole number that compares between CU and WGP mode.
+    waves: Counts
+    grid_waves: Floats | None  # per SIMD, and NaN without a grid; None without the device's size
+    doubts: Doubts | None
 
 
-Groups = Mapping[Target, list[Piece]]
+def _outcome(table: KernelTable, grid: Floats | None, known: int = 0) -> Outcome:
+    """`doubts` is not searched for if it could have no bits but the `known` ones."""
+    table = table.in_best_modes()
+    kernels, targets = table.kernels, table.kernels.targets
+    waves = to_numpy(results(kernels, ["resident_waves"])[0].chunk(0))
+    if any(target.hardware.simds != 4 for target in targets.distinct):
+        waves = (waves * targets.each(lambda target: 4 // target.hardware.simds)).astype(np.int32)
+    held = None
+    if grid is not None and all(target.chip_units for target in targets.distinct):
+        if table.other_modes:
+            fill, doubts, _ = best_fill(table, grid)
+            return Outcome(kernels, waves, fill.waves, doubts)
+        held = np.minimum(supplied_waves(kernels, grid), waves / 4)
+    is_open = any(
+        bits & ~known for bits in (*map(BITS.__getitem__, table.most), *table.other_modes)
+    )
+    return Outcome(kernels, waves, held, table.doubts(waves / 4) if is_open else None)
 
 
-def groups_of(populations: Sequence[KernelTable], targets: Sequence[Target]) -> Groups:
-    """The kernels on each of `targets`, or with none on their own."""
-    pieces = [Piece(each, _resident(each.figures([_RESIDENT]))) for each in populations]
-    if targets:
-        pieces = [
-            Piece(population.on(partial(_in_its_modes, target)), baseline)
-            for target in targets
-            for population, baseline in pieces
-        ]
-    groups: dict[Target, list[Piece]] = {}
-    for piece in pieces:
-        groups.setdefault(target_of(piece.population), []).append(piece)
+def _bits_of(outcomes: Sequence[Outcome]) -> int:
+    """Every doubt that some kernel has."""
+    bits = 0
+    for each in outcomes:
+        bits |= 0 if each.doubts is None else int(np.bitwise_or.reduce(each.doubts))
+    return bits
+
+
+class Group(NamedTuple):
+    """The kernels that are tried on one target."""
+
+    name: str
+    target: Target
+    pieces: list[Piece]
+    baselines: list[Outcome]  # of each piece, on the GPU that it was built for
+    candidates: list[Candidate]
+
+    def outcomes(self, changes: Mapping[str, Any], known: int = 0) -> list[Outcome]:
+        try:
+            chip = variant(self.target, changes)
+        except ValueError as error:
+            raise ValueError(f"{error}, or drop this variant with `where=`") from None
+
+        def place(mode: Target) -> Target:
+            if mode is not self.target and mode != self.target:
+                with suppress(ValueError):  # the variant then has no such mode
+                    return variant(mode, _in_mode(changes, self.target, mode))
+            return chip
+
+        return [_outcome(piece.table.on(place), piece.grid, known) for piece in self.pieces]
+
+
+def _in_mode(changes: Mapping[str, Any], target: Target, mode: Target) -> dict[str, Any]:
+    """Facts that are given for `target`, as a kernel in another of its modes sees them."""
+    found = dict(changes)
+    for key in changes.keys() & {*_PER_UNIT, *(() if "wave_size" in changes else _PER_LANE)}:
+        found[key] = changes[key] * getattr(mode.hardware, key) // getattr(target.hardware, key)
+    if "lds_per_workgroup" in changes:
+        pool = found.get("lds_pool", mode.hardware.lds_pool)
+        found["lds_per_workgroup"] = min(changes["lds_per_workgroup"], pool)
+    return found
+
+
+def groups_of(
+    pieces: Sequence[Piece],
+    wanted: Sequence[Target],
+    origins: Sequence[Target],
+    variation: Variation,
+    pricing: Pricing,
+) -> list[Group]:
+    """The kernels on each of `wanted`, or with none on their own GPUs."""
+    built = [as_built(piece, origins) for piece in pieces]
+    baselines = [_outcome(piece.table, piece.grid) for piece in built]
+    placed: dict[Target, dict[int, Piece]] = {}
+    for each in [[moved_to(target, piece) for piece in pieces] for target in wanted] or [built]:
+        for number, piece in enumerate(each):
+            placed.setdefault(piece.target, {})[number] = piece
+    names = names_apart(placed)
+    uses, groups = Counter(names.values()), []
+    for target, own in placed.items():
+        name = names[target]
+        if uses[name] > 1 and target.compute_units:  # as with the partitions of an MI300X
+            name += f" ({target.compute_units} CUs)"
+        if candidates := pricing.candidates(target, variation):
+            before = [baselines[number] for number in own]
+            groups.append(Group(name, target, list(own.values()), before, candidates))
+    if not groups:
+        raise ValueError("no variant passes `where=`; loosen it, or add values to `vary=`")
     return groups
 
 
-def _in_its_modes(target: Target, own: Target) -> Target:
-    """A kernel keeps its wave size and CU mode, unless `target` states modes or has no choice."""
-    if target.name != target.processor or not all(map(facts.has_wgp_mode, (target, own))):
-        return target
-    return facts.target(target, wave_size=own.wave_size, cu_mode=own.cu_mode)
+def _weighted_sum(values: Any, weights: Floats | None) -> float:
+    """Exact for whole numbers, so variants that are as good as each other tie."""
+    return float(values.sum() if weights is None else (values * weights).sum())
 
 
-def _resident(figures: pa.Table) -> NDArray[np.int32]:
-    return to_numpy(figures[_RESIDENT].chunk(0))
+def _summary(
+    group: Group, outcomes: Sequence[Outcome], known: int = 0, with_compilers: bool = False
+) -> dict[str, Any]:
+    """The columns that depend on the variant. `unknown` names the `known` doubts too."""
+    parts, profiled = [], list[list[Any]]()
+    for piece, before, after in zip(group.pieces, group.baselines, outcomes, strict=True):
+        sums: list[float] = [*tally(before.waves, after.waves), 0, piece.total_weight]
+        if piece.weights is not None:
+            figures = after.waves, (after.waves + 3) >> 2
+            sums[:2] = [_weighted_sum(each, piece.weights) for each in figures]
+        if piece.kernel_numbers is not None:  # a kernel counts once, if any of its shapes does
+            tests = after.waves > before.waves, after.waves < before.waves, after.waves == 0
+            profiled.append([piece.kernel_numbers.compress(rows) for rows in tests])
+            sums[2:5] = 0, 0, 0
+        if with_compilers:
+            compilers = results(after.kernels, ["occupancy"])[0].to_numpy()
+            sums[5] = _weighted_sum(compilers, piece.weights)
+        parts.append(sums)
+    waves, rounded, *counts, compilers, total = map(sum, zip(*parts, strict=True))
+    for at, numbers in enumerate(zip(*profiled, strict=True)):
+        counts[at] += int(np.count_nonzero(np.bincount(np.concatenate(numbers))))
+    held, lacks_grids = _held_to_grids(group.pieces, outcomes)
+    unknown = _UNKNOWN[known | _bits_of(outcomes)] + ("+grid" if lacks_grids else "")
+    return {
+        **dict(zip(("gained", "lost", "unlaunchable"), counts, strict=True)),
+        "mean_waves": waves / 4 / total,
+        "mean_resident_occupancy": rounded / total,
+        "mean_occupancy": compilers / total,
+        "mean_grid_waves": None if held is None else held / total,
+        "unknown": unknown.lstrip("+") or None,
+    }
 
 
-def _varied(pieces: list[Piece], changes: Mapping[str, Any]) -> Iterator[Piece]:
-    place = cache(lambda target: variant(target, changes))
-    return (Piece(population.on(place), baseline) for population, baseline in pieces)
+def _held_to_grids(
+    pieces: Sequence[Piece], outcomes: Sequence[Outcome]
+) -> tuple[float | None, bool]:
+    """The weighted sum of the waves that the grids supply, and whether some rows have no grid.
+
+    Such a row counts as filling the chip. The sum is None if no row has one.
+    """
+    if all(each.grid_waves is None or np.isnan(each.grid_waves).all() for each in outcomes):
+        return None, False
+    total, lacks_grids = 0.0, False
+    for piece, each in zip(pieces, outcomes, strict=True):
+        held = np.nan if each.grid_waves is None else each.grid_waves
+        total += _weighted_sum(np.fmin(held, each.waves / 4), piece.weights)
+        lacks_grids |= bool(np.isnan(held).any())
+    return total, lacks_grids
 
 
-def _summary(pieces: Iterable[Piece], means: Sequence[str]) -> tuple[list[float], str | None]:
-    """The kernels, each mean and those gained, lost and unlaunchable; then what is unknown."""
-    sums, unknown = [], []
-    for population, baseline in pieces:
-        if population.most or population.other_modes:
-            figures = population.figures(means)
-            unknown += figures["unknown"].chunks
-        else:
-            figures = results(population.kernels, means)
-        total, *changed = tally(baseline, _resident(figures))
-        others = [pc.sum(figures[name]).as_py() for name in means[1:]]
-        sums.append([len(baseline), total, *others, *changed])
-    kernels, *totals, gained, lost, unlaunchable = map(sum, zip(*sums, strict=True))
-    averages = [total / kernels for total in totals]
-    return [kernels, *averages, gained, lost, unlaunchable], any_unknown(unknown)
+def _cost_field(groups: Sequence[Group]) -> list[tuple[str, pa.DataType]]:
+    kinds = {type(each.cost) for group in groups for each in group.candidates}
+    return [] if type(None) in kinds else [(COST, pa.float64() if float in kinds else pa.int64())]
 
 
-def summaries(groups: Groups, variation: Variation, threads: int) -> pa.Table:
+def summaries(
+    groups: Sequence[Group], variation: Variation, weight: Weight, pricing: Pricing, threads: int
+) -> pa.Table:
     """A row for each target and variant."""
     # A release changes only the compiler's figure, so where it varies that is shown too.
-    means = [_RESIDENT, "occupancy"] if "llvm" in variation else [_RESIDENT]
+    with_compilers = "llvm" in variation
+    means = ["mean_resident_occupancy", *(["mean_occupancy"] if with_compilers else [])]
+    unrounded = ("mean_waves", "mean_grid_waves", "baseline_waves", "baseline_grid_waves")
     schema = pa.schema([
         ("target", pa.string()),
         *fact_fields(variation),
         ("kernels", pa.int64()),
-        *((f"mean_{name}", pa.float64()) for name in means),
+        *((name, pa.float64()) for name in means),
         *((name, pa.int64()) for name in ("gained", "lost", "unlaunchable")),
-        (_BASELINE, pa.float64()),
+        *((name, pa.float64()) for name in ("baseline_resident_occupancy", *unrounded)),
+        ("weight", pa.string()),
+        *_cost_field(groups),
+        *([] if pricing.cost is None else [("pareto", pa.bool_())]),
         ("unknown", pa.string()),
     ])  # fmt: skip
-    jobs = [(target, changes) for target in groups for changes in every_change(variation)]
-    rows: list[Sequence[Any]] = [() for _ in jobs]
-    baselines = {
-        target: float(np.concatenate([piece.baseline for piece in pieces]).mean())
-        for target, pieces in groups.items()
+    jobs: list[tuple[Group, dict[str, Any], dict[str, Any]]] = []
+    tables: list[list[dict[str, Any]]] = []
+    today = {}
+    for group in groups:
+        before = _summary(group, group.baselines)
+        same = {
+            "target": group.name,
+            "kernels": count_kernels(group.pieces),
+            "weight": weight,
+            "baseline_resident_occupancy": before["mean_resident_occupancy"],
+            "baseline_waves": before["mean_waves"],
+            "baseline_grid_waves": before["mean_grid_waves"],
+        }
+        tables.append([same | changes | {COST: cost} for changes, cost in group.candidates])
+        jobs += [
+            (group, c.changes, row) for c, row in zip(group.candidates, tables[-1], strict=True)
+        ]
+        today[group.name] = _today(group, variation, pricing)
+
+    # A row's changes are from its baseline, so the doubts of that are the row's too.
+    doubts = {group.name: _bits_of(group.baselines) for group in groups}
+
+    def summarize(job: tuple[Group, dict[str, Any], dict[str, Any]]) -> None:
+        group, changes, row = job
+        known = doubts[group.name]
+        row |= _summary(group, group.outcomes(changes, known), known, with_compilers)
+
+    run_all(summarize, jobs, threads)
+    for rows in [] if pricing.cost is None else tables:
+        front = pareto_front([row[COST] for row in rows], [row["mean_waves"] for row in rows])
+        for row, is_on_front in zip(rows, front, strict=True):
+            row["pareto"] = is_on_front
+    described = {TODAY: json.dumps({COST: pricing.cost, "targets": today})}
+    return pa.Table.from_pylist([row for *_, row in jobs], schema.with_metadata(described))
+
+
+def _today(group: Group, variation: Variation, pricing: Pricing) -> dict[str, Any]:
+    """The target as it is, which need not be among its variants."""
+    target = group.target
+    modes = group.name.removeprefix(target.processor)
+    is_processor = group.name.startswith(target.processor)
+    return {
+        "label": target.product + modes if target.product and is_processor else group.name,
+        "unit": target.unit,
+        "mean_waves": _summary(group, group.outcomes({}))["mean_waves"],
+        COST: pricing.cost_of(target),
+        **{fact: getattr(target, fact) for fact in variation},
     }
 
-    def summarize(index: int) -> None:
-        target, changes = jobs[index]
-        figures, unknown = _summary(_varied(groups[target], changes), means)
-        rows[index] = (target.name, *changes.values(), *figures, baselines[target], unknown)
 
-    run_all(summarize, range(len(jobs)), threads)
-    return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
-
-
-def each_kernel(groups: Groups, variation: Variation) -> pa.Table:
+def each_kernel(groups: Sequence[Group], variation: Variation) -> pa.Table:
     """A row for each target, variant and kernel."""
-    kernels = sum(len(piece.baseline) for pieces in groups.values() for piece in pieces)
-    if (rows := kernels * prod(map(len, variation.values()))) > MAX_PER_KERNEL_ROWS:
+    rows = sum(len(p.table) * len(group.candidates) for group in groups for p in group.pieces)
+    if rows > MAX_PER_KERNEL_ROWS:
         raise ValueError(
-            f"`per_kernel=True` would give {rows:,} rows, over the limit of {MAX_PER_KERNEL_ROWS:,}"
+            f"`per_kernel=True` would give {rows:,} rows, over the limit of"
+            f" {MAX_PER_KERNEL_ROWS:,}; study fewer variants"
         )
-    stated = [("target", pa.string()), *fact_fields(variation, INPUTS)]
-    outputs = [*plain_output_schema(_PER_KERNEL), ("unknown", pa.string())]
-    schema = pa.schema([*stated, *outputs, (_BASELINE, pa.int32())])
+    stated = pa.schema(
+        [("target", pa.string()), *fact_fields(variation, INPUTS), *_cost_field(groups)]
+    )
     tables = []
-    for target, pieces in groups.items():
-        for changes in every_change(variation):
-            for piece in _varied(pieces, changes):
-                figures = piece.population.figures(_PER_KERNEL)
-                same = [pa.repeat(each, len(figures)) for each in (target.name, *changes.values())]
-                table = pa.table([*same, *figures.columns, piece.baseline], schema.names)
-                tables.append(_after(piece.population.columns, table.cast(schema)))
+    for group in groups:
+        total = sum(piece.total_weight for piece in group.pieces)
+        for changes, cost in group.candidates:
+            cells = [group.name, *changes.values(), cost]
+            trials = zip(group.pieces, group.baselines, group.outcomes(changes), strict=True)
+            for piece, before, after in trials:
+                count = len(piece.table)
+                pairs = zip(stated, cells, strict=False)
+                columns = {f.name: pa.repeat(pa.scalar(cell, f.type), count) for f, cell in pairs}
+                columns |= _figures(piece, total, before, after)
+                tables.append(_after(piece.table.columns, pa.table(columns)))
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _figures(piece: Piece, total_weight: float, before: Outcome, after: Outcome) -> dict[str, Any]:
+    outputs = results(after.kernels, _PER_KERNEL).cast(plain_output_schema(_PER_KERNEL))
+    doubts = np.zeros(len(outputs), np.int8) if after.doubts is None else after.doubts
+    columns = dict(zip(_PER_KERNEL, outputs.columns, strict=True)) | {
+        "unknown": unknown_column(doubts).cast(pa.string()),
+        "baseline_resident_occupancy": (before.waves + 3) // 4,
+        "waves": after.waves / 4,
+        "baseline_waves": before.waves / 4,
+    }
+    if piece.grid is not None:
+        held = np.full(len(outputs), np.nan) if after.grid_waves is None else after.grid_waves
+        weights = np.ones(len(outputs)) if piece.weights is None else piece.weights
+        columns |= {"grid_waves": nullable(held), "weight_share": weights / total_weight}
+    return columns
 
 
 def _after(labels: pa.Table, table: pa.Table) -> pa.Table:

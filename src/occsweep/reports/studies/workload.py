@@ -1,0 +1,175 @@
+"""A study's kernels: the counts that carry over to other hardware, their weights and GPUs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from occsweep import facts
+from occsweep.facts import MAX_WG_SIZE, Target
+from occsweep.kernel.columns import NONE, OUTPUTS
+from occsweep.reports.launches import grids_of, kernel_names
+from occsweep.rows.arrays import from_counts
+from occsweep.rows.ranges import KernelTable, with_counts
+from occsweep.sources.compiled.table import is_compiled
+from occsweep.sources.profiles.distinct import Numbers
+from occsweep.sources.profiles.launches import INPUT_COLUMNS, is_launches
+from occsweep.sources.profiles.tally import Floats
+
+Weight = Literal["time", "calls", "kernels"]
+_WEIGHT_COLUMNS = {"time": "time_ns", "calls": "calls"}
+_OF_A_LAUNCH = ("calls", "time_ns", "time_share", "wg_shape", "grid_shape", "grid_workgroups")
+
+
+class Piece(NamedTuple):
+    """Kernels that have one target."""
+
+    table: KernelTable
+    weights: Floats | None  # None if each counts once
+    grid: Floats | None  # None if they are not from a profile
+    # A profile has a row for each launch shape, and those of one kernel share a number.
+    kernel_numbers: Numbers | None
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.table)
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.table) if self.weights is None else float(self.weights.sum())
+
+
+def by_target(table: KernelTable) -> list[KernelTable]:
+    if (codes := table.kernels.targets.codes) is None:
+        return [table]
+    return [table.take(np.flatnonzero(codes == code)) for code in np.unique(codes)]
+
+
+def target_of(table: KernelTable) -> Target:
+    """Of a table that has only one."""
+    return table.kernels.targets.distinct[0]
+
+
+def _weights(table: KernelTable, weight: Weight) -> Floats | None:
+    if weight == "kernels" or not is_launches(table):
+        return None
+    column = table.columns[_WEIGHT_COLUMNS[weight]].cast(pa.float64(), safe=False)
+    weights: Floats = np.fmax(column.to_numpy(), 0)  # a launch without a time has no weight
+    return weights if weights.any() else None
+
+
+def choose_weight(tables: Sequence[KernelTable], asked: Weight | None) -> Weight:
+    """By default, the first that every table has."""
+    if asked is not None and asked not in get_args(Weight):
+        raise ValueError(f"`weight=` must be 'time', 'calls' or 'kernels', not {asked!r}")
+    possible: list[Weight] = [
+        weight
+        for weight in get_args(Weight)
+        if weight == "kernels" or all(_weights(table, weight) is not None for table in tables)
+    ]
+    if asked and asked not in possible:
+        needed = "a profile with times" if asked == "time" else "a profile"
+        raise ValueError(
+            f"to weight by {asked}, every source must be {needed};"
+            f" leave out `weight=` to weight by {possible[0]}"
+        )
+    return asked or possible[0]
+
+
+def pieces_of(
+    tables: Sequence[KernelTable], weight: Weight, padded: bool, per_kernel: bool
+) -> list[Piece]:
+    known: dict[object, int] = {}
+
+    def numbered(launches: KernelTable) -> Numbers:
+        names = kernel_names(launches)["name"].to_pylist()
+        return np.array([known.setdefault(name or object(), len(known)) for name in names])
+
+    return [
+        Piece(
+            _to_study(table, padded, per_kernel),
+            _weights(table, weight),
+            grids_of(table) if is_launches(table) else None,
+            numbered(table) if is_launches(table) else None,
+        )
+        for table in tables
+    ]
+
+
+def count_kernels(pieces: Sequence[Piece]) -> int:
+    others = sum(len(piece.table) for piece in pieces if piece.kernel_numbers is None)
+    numbers = (piece.kernel_numbers for piece in pieces if piece.kernel_numbers is not None)
+    return others + len(set().union(*(each.tolist() for each in numbers)))
+
+
+def _to_study(table: KernelTable, padded: bool, per_kernel: bool) -> KernelTable:
+    """Only `per_kernel` needs the table's own columns, and none that holds just for its own GPU."""
+    if is_compiled(table):
+        table = portable(table, padded)
+    own = table.columns
+    if not per_kernel:
+        own = pa.table({})
+    elif is_launches(table):
+        own = pa.table(kernel_names(table) | {k: own[k] for k in (*_OF_A_LAUNCH, *INPUT_COLUMNS)})
+    else:
+        own = own.select([at for at, name in enumerate(own.column_names) if name not in OUTPUTS])
+    inputs = dict(table.kernels.inputs)
+    if not np.any(table.input("agprs") > 0):  # the kernel is faster without them
+        inputs.pop("agprs", None)
+    kernels = table.kernels._replace(inputs=inputs)
+    return replace(table, columns=own, kernels=kernels)
+
+
+def portable(build: KernelTable, padded: bool) -> KernelTable:
+    """Compiled kernels, without what holds only for their own GPU. `padded` keeps the padding."""
+    counts = {key: build.input(key) for key in ("wg_size", "vgprs", "agprs", "sgprs", "lds")}
+    most = dict(build.most)
+    if not padded:
+        is_padded, used = build.counts("padded") > 0, build.counts("used_vgprs")
+        for key in most.keys() & {"vgprs", "sgprs"}:  # only the padding was in doubt
+            most[key] = np.where(used == NONE, most[key], NONE)
+        is_unified = build.kernels.targets.each(lambda target: target.agprs == "unified")
+        # The used count is a total, and padding goes to the architectural VGPRs.
+        used = used - np.where(is_unified, counts["agprs"], 0)
+        counts["vgprs"] = np.where(is_padded, np.clip(used, 0, counts["vgprs"]), counts["vgprs"])
+        counts["sgprs"] = np.where(is_padded, build.counts("used_sgprs"), counts["sgprs"])
+    if "wg_size" in most:  # the most favourable size is not the same on other hardware
+        counts["wg_size"] = np.where(most["wg_size"] == MAX_WG_SIZE, NONE, counts["wg_size"])
+    labels = build.columns.select(["file", "kernel", "name"])
+    for key, values in counts.items():
+        labels = labels.append_column(key, from_counts(values))
+    return KernelTable(labels, with_counts(build.kernels, **counts), most, build.other_modes)
+
+
+def as_built(piece: Piece, origins: Sequence[Target]) -> Piece:
+    """Where the source names only a processor, its device is the first of `origins` like it."""
+
+    def on_device(own: Target) -> Target:
+        for each in origins:
+            if each.product and each.processor == own.processor and not (own.product or own.base):
+                size = own.compute_units or each.compute_units
+                return replace(own, product=each.product, compute_units=size)
+        return own
+
+    return piece._replace(table=piece.table.on(on_device))
+
+
+def moved_to(target: Target, piece: Piece) -> Piece:
+    return piece._replace(table=piece.table.on(partial(_moved, target)))
+
+
+def _moved(target: Target, own: Target) -> Target:
+    """A kernel keeps its modes and its device, unless `target` states others."""
+    has_other_modes = target.name != target.processor and "-" in target.name
+    if not (target.base or has_other_modes) and all(map(facts.has_wgp_mode, (target, own))):
+        modes = {key: getattr(own, key) for key in {"wave_size", "cu_mode"} - target.stated}
+        target = facts.target(target, **modes)
+    if target.processor != own.processor or target.product not in (None, own.product):
+        return target
+    if target.base:
+        return replace(target, compute_units=target.compute_units or own.compute_units)
+    size = own.compute_units or target.compute_units
+    return replace(target, product=own.product, compute_units=size)

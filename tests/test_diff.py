@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 import occsweep
 from compiled_files import FIELD, assembly
-from occsweep.reports.diffs.verdicts import Costs, regressions, worse_by_rank
 from occsweep.rows.files import SUFFIXES, write_table
 from support import COMMAND, RECORDED, SAMPLES
 
@@ -40,7 +39,9 @@ WAVES = ("change", "old_resident_occupancy", "new_resident_occupancy")
 
 def saved(*kernels):
     rows = [PLAIN | each for each in kernels]
-    return pa.Table.from_pylist([{"wg_min": row["wg_size"]} | row for row in rows])
+    return pa.Table.from_pylist(
+        [{"wg_min": row["wg_size"], "recorded": f"built_for={row['target']}"} | row for row in rows]
+    )
 
 
 def having(*vgprs, **others):
@@ -224,10 +225,13 @@ def test_equal_bounds_do_not_hide_a_loss():
     assert changes(old, new, wg_size=128) == [("worse", 8, 2)]
 
 
-def test_a_loss_only_below_the_bound_is_a_warning():
+def test_a_bound_of_1024_is_compared_at_every_size():
     old, new = having(72, **BOUND), having(128, **BOUND)
-    with pytest.warns(UserWarning, match=r"k \(7 -> 4 waves with 256 threads\)"):
-        assert changes(old, new) == []
+    assert changes(old, new, *WAVES, "cause") == [
+        ("worse", 7, 4, "VGPRs 72 -> 128, 7 -> 4 waves with 256 threads")
+    ]
+    assert changes(new, old) == [("better", 4, 7)]
+    assert changes(old, new, default_wg_size=1024) == []
     assert changes(old, new, wg_size=256) == [("worse", 7, 4)]
 
 
@@ -251,7 +255,7 @@ def test_identical_namesakes_pair_first():
     assert changes(having(64, 128, 256), having(256, 72, 128)) == [("worse", 8, 7)]
     assert changes(having(64, 128), having(256, 128, 64)) == [("added", None, 2)]
     replaced = saved({"vgprs": 64}, {"vgprs": 256, "wg_size": 128})
-    assert changes(having(64, 128), replaced) == [("added", None, 2), ("removed", 4, None)]
+    assert changes(having(64, 128), replaced) == [("worse", 4, 2)]
     assert changes(having(64, 64), having(128, 128)) == [("worse", 8, 4)] * 2
 
 
@@ -266,8 +270,8 @@ def test_namesakes_pair_by_the_end_of_their_paths():
 
 def test_a_kernel_that_takes_the_figures_of_another_is_not_paired_across_files(run):
     old, new = in_files("old", a=64, b=128), in_files("new", a=128, b=256)
-    assert changes(old, new) == [("added", None, 2), ("removed", 8, None)]
-    assert run(old, new).status == 1
+    assert changes(old, new) == [("worse", 8, 4), ("worse", 4, 2)]
+    assert run(old, in_files("new", a=128, b=64)).status == 1
 
 
 @pytest.mark.parametrize(
@@ -280,27 +284,16 @@ def test_a_kernel_that_takes_the_figures_of_another_is_not_paired_across_files(r
         ((128, 256), (64,), 0),
     ],
 )
-def test_namesakes_that_cannot_be_paired_are_ranked(run, old, new, status):
+def test_namesakes_that_nothing_tells_apart_pair_by_rank(run, old, new, status):
     table = occsweep.diff(having(*old), having(*new))
-    assert sorted(table["change"].to_pylist()) == ["added"] * len(new) + ["removed"] * len(old)
-    assert all("cannot pair" in cause for cause in table["cause"].to_pylist())
+    causes = table["cause"].drop_null().to_pylist()
+    assert len(causes) == min(len(old), len(new))
+    assert all(cause.endswith("paired by rank") for cause in causes)
     assert run(having(*old), having(*new)).status == status
 
 
 def test_namesakes_that_keep_their_figures_have_no_rows():
     assert changes(having(60, 120), having(121, 61)) == []
-
-
-costs = st.builds(Costs, st.integers(-3, -1), *[st.integers(0, 1)] * 3)
-
-
-@settings(max_examples=300)
-@given(st.lists(costs, min_size=1, max_size=4), st.lists(costs, min_size=1, max_size=4))
-def test_a_regression_in_every_pairing_is_found(old, new):
-    pairings = (zip(a, b, strict=False) for a in permutations(old) for b in permutations(new))
-    if all(any(regressions(*pair) for pair in pairing) for pairing in pairings):
-        assert worse_by_rank(old, new)
-    assert not worse_by_rank(old, old[::-1])
 
 
 namesakes = st.fixed_dictionaries(
@@ -319,7 +312,9 @@ def test_one_regression_among_namesakes_is_always_found(old, data):
     new = [old[0] | data.draw(st.sampled_from([{"vgprs": 256}, {"scratch": 16}])), *old[1:]]
     moved = [each | {"file": data.draw(st.sampled_from("abef"))} for each in new]
     table = occsweep.diff(saved(*old), saved(*data.draw(st.permutations(moved))))
-    assert len(table) - table["regressed"].null_count == 1
+    assert table["regressed"].null_count < len(table)
+    table = occsweep.diff(saved(*old), saved(*data.draw(st.permutations(new))))
+    assert table["change"].to_pylist() == ["worse"]
 
 
 def triton_cache(folder, *entries):
@@ -337,7 +332,7 @@ def test_triton_entries_pair_by_their_configuration(tmp_path):
     new = triton_cache(tmp_path / "new", (2, 64, 256), (2, 32, 64), (1, 32, 128))
     assert changes(old, new) == [("worse", 7, 2), ("worse", 8, 4), ("better", 4, 8)]
     other = triton_cache(tmp_path / "other", (1, 32, 64), (2, 32, 128), (2, 128, 256))
-    assert changes(old, other) == [("added", None, 2), ("removed", 7, None)]
+    assert changes(old, other) == [("worse", 7, 2)]
 
 
 def test_triton_entries_pair_by_their_options_when_all_sizes_change(tmp_path):
@@ -361,8 +356,7 @@ def test_one_symbol_many_times():
         for step in (0, 1)
     )
     table = occsweep.diff(old, new)
-    assert len(table) == 40_000
-    assert table["regressed"].null_count == 20_000
+    assert table["change"].to_pylist() == ["worse"] * 20_000
 
 
 # The command
@@ -454,7 +448,6 @@ def test_one_bad_file_leaves_a_report_that_says_it_is_incomplete(cli, tmp_path):
 
 def test_kernels_that_were_not_compared_get_a_warning(run):
     assert "no kernels for gfx90a" in run(saved({}, {"target": "gfx90a"}), saved({})).err
-    assert "share no kernel's name" in run(saved({}), saved({"kernel": "other"})).err
     assert run(saved({"features": "xnack+"}), saved({"features": "xnack-"})).status == 2
 
 

@@ -55,7 +55,7 @@ def test_agprs_count_once():
 def test_a_bound_is_not_the_launch_size(cli):
     row = kernels(SAMPLES / "calls.s")["calls_in"]
     assert (row["wg_min"], row["wg_size"], row["wg_size_source"]) == (1, 256, "bound")
-    assert "residency is for N threads" in cli("inspect", SAMPLES / "calls.s").out
+    assert "1..256" in cli("inspect", SAMPLES / "calls.s").out
     row = kernels(SAMPLES / "calls.s", wg_size=128, dynamic_lds=16384)["calls_in"]
     assert [row[key] for key in ("wg_min", "wg_size_source", "lds", "workgroups")] == [
         128,
@@ -85,9 +85,11 @@ def test_a_size_that_the_kernel_forbids_cannot_launch(cli, name, kernel, size, a
 
 def test_a_bound_that_does_not_fit_leaves_the_size_open(cli):
     row = kernels(FIELD / "bound-too-large.s")["wide"]
-    assert (row["wg_size"], row["launchable"], row["unknown"]) == (1024, True, "wg_size")
+    assert (row["wg_size"], row["launchable"], row["unknown"]) == (None, True, "wg_size")
     assert cli("inspect", FIELD / "bound-too-large.s").out.splitlines()[1].split()[0] == "<=1"
     assert not kernels(FIELD / "bound-too-large.s", wg_size=1024)["wide"]["launchable"]
+    row = kernels(assembly("gfx942", {".max_flat_workgroup_size": 512}, next_free_vgpr=512))["k"]
+    assert (row["wg_size"], row["resident_occupancy"], row["unknown"]) == (512, 1, "wg_size")
     required = assembly("gfx942", {".reqd_workgroup_size": [1024, 1, 1]}, next_free_vgpr=256)
     assert [kernels(required)["k"][key] for key in ("launchable", "unknown")] == [False, None]
 
@@ -160,15 +162,6 @@ def test_agprs_that_hand_written_metadata_counts_apart_are_used():
 def test_sgprs_that_hand_written_metadata_leaves_out_are_no_padding():
     row = kernels(assembly("gfx942", {".sgpr_count": 78}, next_free_sgpr=78))["k"]
     assert (row["used_sgprs"], row["padded"], row["resident_occupancy"]) == (81, False, 7)
-
-
-def test_a_clear_wgp_bit_is_no_cu_mode_on_gfx13():
-    def target(processor, **options):
-        code = assembly(processor, workgroup_processor_mode=0)
-        return kernels(code, **options)["k"]["target"]
-
-    assert (target("gfx1201"), target("gfx1310")) == ("gfx1201-cu", "gfx1310")
-    assert target("gfx1310", target="gfx1310-cu") == "gfx1310-cu"
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_advice_for_any_rows(target, rows):
 
 
 def test_advice_for_a_goal():
-    found = advice_for(read_build(FIELD / "advice.hsaco"), goals=np.array([4, 8], np.int32))
+    found = advice_for(read_build(FIELD / "advice.hsaco"), goals=np.array([16, 32], np.int32))
     assert [advice.text for advice in found] == ["LDS <= 16384", "VGPRs <= 64"]
 
 

@@ -142,11 +142,22 @@ def test_padding_that_a_log_hides_makes_a_bound():
     assert (row["resident_occupancy"], row["unknown"]) == (9, "sgprs")
 
 
-def test_a_log_from_before_llvm_20_is_not_taken_as_padded():
-    row = kernels(FIELD / "llvm19.log", target="gfx942", wg_size=256, llvm=None)["b768"]
-    assert (row["resident_occupancy"], row["padded"]) == (8, False)
+def test_a_log_from_before_llvm_20_may_or_may_not_be_padded(cli):
+    """A bound of 768 prints 6, and so does a waves-per-eu maximum of 6, which pads."""
+    log = FIELD / "llvm19.log"
+    row = kernels(log, target="gfx942", wg_size=256, llvm=None)["b768"]
+    assert (row["resident_occupancy"], row["padded"], row["unknown"]) == (8, False, "vgprs+sgprs")
+    assert kernels(log, target="gfx942", wg_size=768)["b768"]["unknown"] is None
+    assert kernels(log, target="gfx942", wg_size=256)["b1024"]["unknown"] is None
+    gate = ["inspect", log, "--target", "gfx942", "--wg-size", 256, "--min-occupancy"]
+    assert "may be below 7 for 1" in cli(*gate, 7).err
+    assert "may be below" not in cli(*gate, 6).err
     row = kernels(FIELD / "llvm19.log", target="gfx942", llvm=19)["b768"]
-    assert (row["occupancy"], row["resident_occupancy"], row["unknown"]) == (6, 8, "wg_size")
+    assert (row["occupancy"], row["resident_occupancy"], row["unknown"]) == (
+        6,
+        8,
+        "wg_size+vgprs+sgprs",
+    )
 
 
 @pytest.mark.parametrize(

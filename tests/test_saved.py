@@ -35,6 +35,10 @@ BUILDS = {
     "field/printed-higher.log": "gfx90a",
     "field/readelf-notes.txt": None,
     "field/too-much-lds.log": "gfx1100",
+    "verdicts/no-bound-new.hsaco": None,
+    "verdicts/dynamic-lds-new.hsaco": None,
+    "verdicts/dynamic-stack-new.hsaco": None,
+    "verdicts/gfx13-llvm23.obj": None,
     "dynamic": None,
 }
 LAUNCHES = [{}, {"wg_size": 128}, {"wg_size": 256, "dynamic_lds": 32768}, {"dynamic_lds": 0}]
@@ -155,8 +159,13 @@ def test_an_option_that_cannot_apply_is_an_error(source, options, message):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_tables_of_the_first_release_open(suffix):
     today = occsweep.inspect(OBJECT, SAMPLES / "gfx942.log", target="gfx942")
-    same = ["kernel", "name", "target", "vgprs", "lds", "resident_occupancy", "unknown"]
-    assert occsweep.inspect(RELEASED / f"kernels{suffix}").select(same) == today.select(same)
+    same = ["kernel", "name", "target", "vgprs", "lds", "resident_occupancy"]
+    saved = occsweep.inspect(RELEASED / f"kernels{suffix}")
+    assert saved.select(same) == today.select(same)
+    # That release did not look for LDS in the code. Only `tile` has some of its own.
+    for then, now in zip(saved.to_pylist(), today.to_pylist(), strict=True):
+        is_hidden = then["file"].endswith("hsaco") and then["kernel"] != "tile"
+        assert then["unknown"] == ("lds" if is_hidden else now["unknown"])
     assert len(advice_for(read_build(RELEASED / f"kernels{suffix}"))) == len(today)
 
 
@@ -164,7 +173,9 @@ def test_tables_of_the_first_release_open(suffix):
 def test_tables_of_the_second_release_keep_their_figures_and_doubts(path):
     command = occsweep.profile if path.stem == "ranked" else occsweep.inspect
     then, now = polars.read_csv(path, infer_schema_length=None).to_arrow(), command(path)
-    same = {"target", "vgprs", "lds", "occupancy", "resident_occupancy", "calls", "unknown"}
+    for was, doubts in zip(then["unknown"].to_pylist(), now["unknown"].to_pylist(), strict=True):
+        assert not was or set(was.split("+")) <= set(doubts.split("+"))
+    same = {"target", "vgprs", "lds", "occupancy", "resident_occupancy", "calls"}
     same = sorted(same.intersection(then.column_names))
     assert now.select(same).to_pylist() == then.select(same).to_pylist()
 

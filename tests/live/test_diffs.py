@@ -1,12 +1,15 @@
 """`diff` on what a real clang 22 and a real Triton build."""
 
+import random
 import re
 import runpy
 
 import pytest
 from test_compilers import GPUS, build, by_kernel, random_kernels, run
+from test_hidden_lds import CLANG
 
 import occsweep
+import slow
 from support import SAMPLES
 
 KEYS = {"VGPRs": "vgprs", "LDS": "lds", "waves-per-eu": "waves_per_eu", "workgroup": "wg_size"}
@@ -112,3 +115,64 @@ def test_two_caches_of_triton(tmp_path, monkeypatch):
     rows = occsweep.diff(tmp_path / "old", tmp_path / "new").to_pylist()
     assert len(expected) > 1
     assert {(row["old_file"], row["new_file"]) for row in rows} == expected
+
+
+def random_side(rng):
+    return {
+        "is_bounded": rng.random() < 0.5,
+        "vgprs": rng.choice([24, 24, 64, 72, 96, 128]),
+        "lds": rng.choice([0, 0, 1024, 4096, 12288, 32768]),
+        "kind": rng.choice(["static", "static", "dynamic", "dynamic, and listed"]),
+        "parameters": rng.choice(["", "", ", int n"]),
+    }
+
+
+def hip_kernel(name, size, is_bounded, vgprs, lds, kind, parameters):
+    """Dynamic LDS is listed in the metadata only if the kernel has hidden arguments."""
+    bound = f", amdgpu_flat_work_group_size(1, {size})" * is_bounded
+    tile = f"__attribute__((shared)) int t[{lds // 4}]"
+    if kind != "static":
+        tile = "extern __attribute__((shared)) int t[]"
+    body = f"{tile}; t[d[0]] = d[1]; __builtin_amdgcn_s_barrier(); d[2] = t[d[3]];" if lds else ""
+    body += "d[4] = __builtin_amdgcn_workgroup_size_x();" * kind.endswith("listed")
+    return f"""__attribute__((global{bound})) void {name}(int *d{parameters}) {{
+        {body} __asm volatile("" ::: "v{vgprs - 1}");
+    }}\n"""
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100", "gfx1201"])
+def test_no_pair_passes_whose_real_launch_lost_waves(target, tmp_path):
+    """Each kernel's real size and LDS are known here, and `diff` is told neither."""
+    rng, chip = random.Random(target), occsweep.target(target)
+    sizes = {f"k{index}": rng.choice([64, 128, 192, 256, 512]) for index in range(150)}
+    old = {name: random_side(rng) for name in sizes}
+    new = {
+        name: side | dict(rng.sample(list(random_side(rng).items()), 2))
+        for name, side in old.items()
+    }
+    waves = []
+    for path, sides in (("old", old), ("new", new)):
+        text = "".join(hip_kernel(name, sizes[name], **side) for name, side in sides.items())
+        (tmp_path / "k.hip").write_text(text)
+        run(*CLANG, f"--offload-arch={target}", "k.hip", "-o", path, "--save-temps", cwd=tmp_path)
+        listing = next(tmp_path.glob("k-hip-*.s")).read_text()
+        counts = re.findall(r"SGPRsForWavesPerEU: (\d+)\n; NumVGPRsForWavesPerEU: (\d+)", listing)
+        waves.append(
+            {
+                name: slow.workgroups(chip, sizes[name], int(vgprs), int(sgprs), side["lds"])
+                for (name, side), (sgprs, vgprs) in zip(sides.items(), counts, strict=True)
+            }
+        )
+    rows = occsweep.diff(tmp_path / "old", tmp_path / "new").to_pylist()
+    found = {row["name"].partition("(")[0]: row["change"] for row in rows}
+    assert not {"added", "removed"} & set(found.values())
+    lost = [name for name in sizes if waves[1][name] < waves[0][name]]
+    assert len(lost) > 10
+    for name in sizes:
+        pair = old[name], new[name]
+        is_dynamic = [side["lds"] and side["kind"] != "static" for side in pair]
+        # No file shows that the host asks for more dynamic LDS than it did.
+        if name in lost and not (all(is_dynamic) and pair[1]["lds"] > pair[0]["lds"]):
+            assert found.get(name) in ("worse", "unclear"), pair
+        if name not in lost and not any(is_dynamic) and any(s["is_bounded"] for s in pair):
+            assert found.get(name) in (None, "better"), pair

@@ -10,6 +10,7 @@ import pyarrow as pa
 from occsweep.cli import common, markdown, reading
 from occsweep.cli.show import print_tables
 from occsweep.reports.diffs.diff import Comparison, compare
+from occsweep.reports.diffs.verdicts import CHANGES, TESTS
 from occsweep.rows.files import check_output, write_table
 from occsweep.text import counted
 
@@ -17,7 +18,7 @@ ERROR_STATUS = 2  # since 1 means a regression
 _BATCH = 5_000
 # For each test, the words in a row's `regressed` or `change` that fail it.
 _TESTS = {
-    **{name: {name} for name in ("occupancy", "scratch", "vgpr_spills", "sgpr_spills")},
+    **{name: {name} for name in TESTS},
     "spills": {"vgpr_spills", "sgpr_spills"},
     **{name: {name} for name in ("added", "removed", "none")},
 }
@@ -45,6 +46,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="the one GPU whose kernels to compare; logs need it")
     common.add_launch(parser)
+    reading.add_default_wg_size(parser)
     common.add_release(parser)
     common.add_what_if(parser)
 
@@ -98,7 +100,7 @@ def _failures(table: pa.Table, fatal: set[str]) -> str | None:
 
 def _summary(found: Comparison) -> str:
     rows = Counter(found.table["change"].to_pylist())
-    counts = {key: rows[key] for key in ("worse", "added", "removed", "better")}
+    counts = {key: rows[key] for key in CHANGES}
     counts |= {"unchanged": found.unchanged, "ignored": found.ignored}
     return ", ".join(f"{count:,} {key}" for key, count in counts.items() if count or key == "worse")
 
@@ -147,11 +149,9 @@ def _readable(batch: pa.RecordBatch, text: Callable[[str], str]) -> Iterator[dic
             for side in ("old", "new")
             if (figure := row[f"{side}_resident_occupancy"]) is not None
         ]
-        change, file = row["change"], row["new_file"] or row["old_file"]
-        if change == "added" and row["regressed"]:
-            change = f"added, worse in {row['regressed']}"
+        file = row["new_file"] or row["old_file"]
         yield {
-            "change": change,
+            "change": row["change"],
             "resident": " -> ".join(waves),
             "unknown": row["new_unknown"] or row["old_unknown"],
             "target": text(":".join(filter(None, [row["target"], row["features"]]))),

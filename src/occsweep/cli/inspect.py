@@ -14,13 +14,18 @@ from occsweep.reports.inspect import advice_for, figures
 from occsweep.rows.advice import Advice
 from occsweep.rows.arrays import Flags, from_numpy, from_values, to_counts
 from occsweep.rows.files import check_output
-from occsweep.rows.ranges import KernelTable, any_unknown, output_columns
+from occsweep.rows.ranges import KernelTable, any_unknown, output_columns, waves_per_simd
 from occsweep.rows.route import resident_occupancy
 from occsweep.sources.opener import read_compiled
 from occsweep.text import counted
 
 _BATCH = 2_000
-_SETTLED_BY = {"wg_size": "--wg-size", "gprs": "the code object", "lds": "--dynamic-lds"}
+_SETTLED_BY = {
+    "wg_size": "--wg-size or --default-wg-size",
+    "gprs": "the code object",
+    "lds": "--dynamic-lds",
+    "cu_mode": "a --target that ends in -cu or -wgp",
+}
 _NUMBERS = ("resident", "occupancy", "vgprs", "agprs", "sgprs", "lds", "scratch", "spills")
 
 
@@ -35,6 +40,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("-o", "--out", metavar="FILE", help=common.FILE_HELP)
     add("--target", metavar="T", help="the GPU: for logs, generic code and bundles of several")
     common.add_launch(parser)
+    reading.add_default_wg_size(parser)
     add(
         "--min-occupancy",
         type=int,
@@ -83,16 +89,17 @@ def _shortfalls(build: KernelTable, least: int) -> Iterator[str]:
         unknown = build.figures([])["unknown"].take(from_numpy(np.flatnonzero(unproven)))
         doubts = any_unknown(unknown.chunks) or ""
         flags = " and ".join(flag for key, flag in _SETTLED_BY.items() if key in doubts)
-        yield f"resident occupancy may be below {which(unproven)}; give {flags}"
+        yield f"resident occupancy may be below {which(unproven)}{flags and '; give '}{flags}"
 
 
 def _print_worst_first(build: KernelTable) -> None:
     table, advice = figures(build, ["resident_occupancy", "occupancy"]), advice_for(build)
     compilers, printed = to_counts(table["occupancy"]), build.counts("reported_occupancy")
-    order = from_numpy(np.lexsort([compilers, to_counts(table["resident_occupancy"])]))
+    order = from_numpy(np.lexsort(np.stack([compilers, waves_per_simd(build.kernels)])))
     is_shown = {
         "unknown": table["unknown"].null_count < len(table),
         "printed": np.any((printed >= 0) & (printed != compilers)),
+        "stack": np.any(build.counts("dynamic_stack") > 0),
         "padded from": np.any(build.counts("padded") > 0),
         "file": len(table["file"].unique()) > 1,
     }
@@ -115,11 +122,6 @@ def _print_worst_first(build: KernelTable) -> None:
 
     batches = (order.slice(start, _BATCH) for start in range(0, len(order), _BATCH))
     print_tables(readable(order.slice(0, 1)).schema, map(readable, batches), bounds=["resident"])
-    if "bound" in table["wg_size_source"].unique().to_pylist():
-        print(
-            "wg_size 1..N: the kernel states only a bound, and residency is for N threads if they"
-            " fit; --wg-size gives the real size."
-        )
 
 
 def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
@@ -137,6 +139,7 @@ def _readable(row: dict[str, Any], advice: Advice) -> dict[str, Any]:
         "target": ":".join(filter(None, [row["target"], row["features"]])),
         "wg_size": sizes.get(row["wg_size_source"], str(row["wg_size"])),
         **{key: row[key] for key in ("vgprs", "agprs", "sgprs", "lds", "scratch")},
+        "stack": "dynamic" if row["dynamic_stack"] else None,
         "spills": sum(spills) if spills else None,
         "padded from": used if row["padded"] else None,
         "limited by": advice.limited_by,

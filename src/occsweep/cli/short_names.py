@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from occsweep.sources.symbols import without_parameters
+
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\b\w+)::")
 
 
@@ -19,17 +21,7 @@ def short_names(names: Sequence[str | None], width: int) -> list[str | None]:
 
 
 def _shortened(name: str, width: int) -> str:
-    text = _without_parameters(name.removeprefix("void "))
+    text = without_parameters(name.removeprefix("void "))
     if len(text) > width:
         text = _NAMESPACE.sub("", text)
     return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def _without_parameters(name: str) -> str:
-    if name.endswith(")"):
-        depth = 0
-        for index in reversed(range(1, len(name))):
-            depth += {")": 1, "(": -1}.get(name[index], 0)
-            if depth == 0:
-                return name[:index].rstrip()
-    return name

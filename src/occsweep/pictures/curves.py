@@ -68,7 +68,7 @@ def plot_kernel(
     --------
     >>> figure = occsweep.plot_kernel(file="gfx942.hsaco", kernel="many_vgprs", out="kernel.png")
     >>> [panel.get_title() for panel in figure.axes]
-    ['A fix too: workgroup size 320', 'Limiter: VGPRs <= 80 gains a wave', '', '']
+    ['Or use workgroup size 320', 'Limiter: VGPRs <= 80 gains a wave', '', '']
     """
     canvas.check_picture_name(out)
     inputs = named_inputs(
@@ -126,7 +126,7 @@ def _mark_limiter(panel: Any, advice: Advice, here: Occupancy, column: str) -> N
         title = f"Limiter: {PHRASES[column].format(first[column])} {gain}"
     else:
         also = [PHRASES[column].format(change[column]) for change in others if column in change]
-        panel.set_title(f"A fix too: {also[0]}" if also else "", fontsize=10, color=_MARK["color"])
+        panel.set_title(f"Or use {also[0]}" if also else "", fontsize=10, color=_MARK["color"])
         return
     panel.set_title(title, fontsize=10, color=_MARK["color"], fontweight="bold")
     panel.set_facecolor("#fdf3f2")

@@ -92,7 +92,7 @@ def annotate(
     >>> occsweep.annotate(kernels)["occupancy"].to_pylist()
     [5, 16]
     >>> occsweep.annotate(kernels)["unknown"].to_pylist()
-    ['wg_size+lds', 'wg_size']
+    ['wg_size+lds', 'wg_size+lds']
     """
     options = Options.of(
         target,

@@ -21,6 +21,7 @@ def inspect(
     *paths: Sources,
     target: TargetLike | None = None,
     wg_size: int | None = None,
+    default_wg_size: int | None = None,
     dynamic_lds: int | None = None,
     columns: ColumnChoice = None,
     llvm: int | None = None,
@@ -41,6 +42,8 @@ def inspect(
         A what-if target also stands in for its base.
     wg_size, dynamic_lds
         The real launch: its threads per workgroup, and the LDS bytes that it adds.
+    default_wg_size
+        The threads per workgroup of only those kernels that state no size.
     columns, llvm
         As in `evaluate`.
     on_error
@@ -55,7 +58,12 @@ def inspect(
     """
     chosen = output_columns(columns)
     options = Options.of(
-        target, wg_size=wg_size, dynamic_lds=dynamic_lds, llvm=llvm, on_error=on_error
+        target,
+        wg_size=wg_size,
+        default_wg_size=default_wg_size,
+        dynamic_lds=dynamic_lds,
+        llvm=llvm,
+        on_error=on_error,
     )
     return figures(read_compiled(paths, options), chosen)
 

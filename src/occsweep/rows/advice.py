@@ -31,7 +31,7 @@ _budget = lru_cache(maxsize=4096)(budget)
 class Advice(NamedTuple):
     # The keys of the first change, joined by +; or "hardware", "padding" or "cannot launch".
     limited_by: str
-    changes: tuple[Change, ...]  # each raises `resident_occupancy` on its own
+    changes: tuple[Change, ...]  # each reaches the goal on its own
     text: str | None  # the changes in words, or why it cannot launch
 
 
@@ -56,7 +56,7 @@ def advise(
 ) -> list[Advice]:
     """The advice for each row. Without `usage`, a kernel uses all that it allocates.
 
-    `goals` is the resident occupancy for each to reach, where one more wave is not enough.
+    `goals` is the `resident_waves` for each to reach. The default is one more wave per SIMD.
     """
     codes, absent = kernels.targets.codes, Input(NONE, checked=True)
     columns = [
@@ -94,15 +94,16 @@ def _advice(
     now = occupancy(target, wg_size=wg_size, vgprs=vgprs, agprs=agprs, sgprs=sgprs, lds=lds)
     if now.blocked_by:
         return Advice("cannot launch", (), why_blocked(target, now.blocked_by))
-    if now.resident_occupancy >= target.hardware.max_waves:
+    simds = target.hardware.simds
+    goal = goal or now.resident_occupancy * simds + 1
+    if goal > target.hardware.max_waves * simds:
         return Advice("hardware", (), None)
 
     allocated = _Kernel(wg_size, kernel_for(target).total_vgprs(vgprs, agprs), sgprs, lds)
     used = allocated
     if used_vgprs != NONE:
         used = _Kernel(wg_size, used_vgprs, max(used_sgprs, 0), lds)
-    to_beat = max(now.resident_occupancy, goal - 1)
-    changes = _changes(target, used, allocated if capped else used, to_beat)
+    changes = _changes(target, used, allocated if capped else used, goal)
     if not changes:
         return Advice("hardware" if used == allocated else "padding", (), None)
     phrases = PHRASES | {"vgprs": "VGPRs <= {} with AGPRs"} if agprs else PHRASES
@@ -110,20 +111,20 @@ def _advice(
     return Advice("+".join(changes[0]), changes, ", or ".join(options))
 
 
-def _changes(target: Target, used: _Kernel, held: _Kernel, to_beat: int) -> tuple[Change, ...]:
+def _changes(target: Target, used: _Kernel, held: _Kernel, goal: int) -> tuple[Change, ...]:
     """One that keeps the workgroup size, and one of that alone; failing both, one that mixes them.
 
     `held` has the counts that stay allocated unless the waves-per-eu request changes.
     """
 
     def gains(change: Change) -> bool:
-        return bool(change) and _resident_after(target, used, held, change) > to_beat
+        return bool(change) and _waves_after(target, used, held, change) >= goal
 
     def at(size: int | None) -> Iterator[Change]:
         resized = {"wg_size": size} if size and size != used.wg_size else {}
         # The next level may be out of reach, as the padding for 9 waves on gfx9 leaves only 8.
-        for goal in (to_beat + 1, to_beat + 2):
-            cuts = _cuts(target, used, held, size, goal)
+        for waves in (goal, goal + target.hardware.simds):
+            cuts = _cuts(target, used, held, size, waves)
             if cuts is not None and gains(resized | cuts):
                 yield resized | cuts
                 return
@@ -141,10 +142,13 @@ def _changes(target: Target, used: _Kernel, held: _Kernel, to_beat: int) -> tupl
 
 
 def _cuts(
-    target: Target, used: _Kernel, held: _Kernel, size: int | None, goal: int
+    target: Target, used: _Kernel, held: _Kernel, size: int | None, waves: int
 ) -> dict[str, int] | None:
     """What must come down for this many resident waves; None if this size cannot have them."""
-    most = _budget(target, goal, size)
+    if size is None:
+        most = _budget(target, -(-waves // target.hardware.simds))
+    else:
+        most = _budget(target, None, size, workgroups=-(-waves // -(-size // target.wave_size)))
     if most is None:
         return None
     cuts = {key: limit for key, limit in vars(most).items() if getattr(used, key) > limit}
@@ -153,12 +157,12 @@ def _cuts(
     return cuts
 
 
-def _resident_after(target: Target, used: _Kernel, held: _Kernel, change: Change) -> int:
-    """The residency of the kernel when it is changed and compiled again."""
+def _waves_after(target: Target, used: _Kernel, held: _Kernel, change: Change) -> int:
+    """The resident waves of the kernel when it is changed and compiled again."""
     start = used if "waves_per_eu" in change else held
     kernel = start._replace(**{key: change[key] for key in _Kernel._fields if key in change})
     top = occupancy(target, wg_size=kernel.wg_size, lds=kernel.lds).occupancy
     waves = min(top, change.get("waves_per_eu", top))
     vgprs, sgprs = with_padding(target, kernel.vgprs, kernel.sgprs, waves)
     rebuilt = kernel._replace(vgprs=vgprs, sgprs=sgprs)
-    return occupancy(target, **rebuilt._asdict()).resident_occupancy
+    return occupancy(target, **rebuilt._asdict()).resident_waves

@@ -30,7 +30,7 @@ from occsweep.rows.targets import RowTargets, resolve_targets
 
 # What a source can leave open, in the order in which `unknown` names them. A set of these is held
 # as the sum of their bits, in an int8.
-DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size", "cu_mode")
+DOUBTFUL = ("wg_size", "vgprs", "sgprs", "lds", "wave_size", "cu_mode", "tg_split")
 BITS = {name: 1 << place for place, name in enumerate(DOUBTFUL)}
 Doubts = NDArray[np.int8]
 _LABELS = from_ascii(sets_of(*DOUBTFUL))
@@ -110,11 +110,12 @@ class KernelTable:
     kernels: Kernels  # the launch, with each open count at its least
     # The other end of the range of "vgprs", "sgprs" or "lds": MAX_VALUE if only the hardware bounds
     # it, and NONE if the row is settled. For "wg_size", the largest size; "wg_min" has the least.
+    # For "tg_split", the real size of a workgroup that `kernels` has in smaller parts.
     most: Mapping[str, Counts] = field(default_factory=dict)
     # Each row's target with a set of open modes switched, by the bits of those modes.
     other_modes: Mapping[int, RowTargets] = field(default_factory=dict)
-    # Only for compiled kernels: the size that the compiler's figures are for.
-    compiled_size: Counts | None = None
+    # Only for compiled kernels: each row's least and largest size, for the compiler's figures.
+    compiled_sizes: Counts | None = None
     # Whether the launch has a size that the kernel was not compiled for. Empty for other tables.
     forbidden: Flags = field(default_factory=lambda: np.zeros(0, bool))
 
@@ -138,7 +139,7 @@ class KernelTable:
             Kernels(_only_used(targets), inputs),
             {key: each for key, each in most.items() if (each != NONE).any()},
             {bits: _only_used(each.take(rows)) for bits, each in self.other_modes.items()},
-            None if self.compiled_size is None else self.compiled_size[rows],
+            None if self.compiled_sizes is None else self.compiled_sizes[rows],
             self.forbidden[rows] if len(self.forbidden) else self.forbidden,
         )
 
@@ -184,14 +185,28 @@ class KernelTable:
         """The kernels with these counts at the top of their ranges."""
         counts = {}
         for key in keys:
-            limit = self.kernels.targets.each(lambda t, key=key: INPUTS[key].limit(t.hardware))  # type: ignore[misc]
-            counts[key] = np.maximum(self.input(key), np.minimum(self.most[key], limit))
+            name = "wg_size" if key == "tg_split" else key
+            limit = self.kernels.targets.each(lambda t, name=name: INPUTS[name].limit(t.hardware))  # type: ignore[misc]
+            own = self.input(name)
+            counts[name] = np.maximum(own, np.minimum(self.most[key], limit))
             if key == "vgprs":  # the limit is on the total
                 counts["agprs"] = np.where(self.most[key] == MAX_VALUE, NONE, self.input("agprs"))
         return with_counts(self.kernels, **counts)
 
     def _open_counts(self) -> list[str]:
         return [key for key in self.most if key != "wg_size"]
+
+    def has_ranges(self) -> Flags:
+        """Which rows may have an open count or mode."""
+        found = np.full(len(self), bool(self.other_modes))
+        for key in self._open_counts():
+            found |= self.most[key] != NONE
+        return found
+
+    def least_favourable(self) -> Kernels:
+        """The kernels with every open count at its top, and in CU mode if they may be."""
+        targets = self.other_modes.get(BITS["cu_mode"], self.kernels.targets)
+        return self.at_most(*self._open_counts())._replace(targets=targets)
 
     def worst_cases(self) -> Iterator[tuple[int, Kernels]]:
         """For each open count and set of modes, its bits and the kernels at its other end."""
@@ -227,6 +242,8 @@ class KernelTable:
             lower = self._any_size(kernels, rows, lambda at, each: each < figure[at], policy)
             found[lower] |= BITS["wg_size"]
             rows &= found == 0
+        if "lds" in self.most:  # the best size may leave one workgroup, which any LDS allows
+            found[(found & BITS["wg_size"] > 0) & (self.most["lds"] == MAX_VALUE)] |= BITS["lds"]
         # And a count or a size may lower it only in another mode.
         for targets in self.other_modes.values():
             if self.most and not found.all():
@@ -236,27 +253,30 @@ class KernelTable:
 
     def may_be_below(self, floor: int) -> Flags:
         """Whether some launch that the source allows, and that fits, has a lower occupancy."""
-        worst = self.at_most(*self._open_counts())
-        below = np.maximum(resident_occupancy(worst), resident_occupancy(self.kernels) > 0) < floor
-        found: Flags = below | self._any_size(
-            worst, ~below, lambda _, each: (each > 0) & (each <= floor - 1), "llvm"
-        )
-        return found
+        counts, fits = self.at_most(*self._open_counts()), resident_occupancy(self.kernels) > 0
+        below = np.zeros(len(self), bool)
+        for targets in (counts.targets, *self.other_modes.values()):
+            worst = counts._replace(targets=targets)
+            below |= np.maximum(resident_occupancy(worst), fits) < floor
+            below |= self._any_size(worst, ~below, lambda _, n: (n > 0) & (n <= floor - 1), "llvm")
+        return below
 
     def figures(self, names: Sequence[str], policy: Policy = "llvm") -> pa.Table:
         """These output columns, and then `unknown`."""
-        best, size = self.in_best_modes(policy), self.compiled_size
-        of_compiler = [name for name in names if size is not None and name not in _OF_THE_LAUNCH]
+        best, sizes = self.in_best_modes(policy), self.compiled_sizes
+        of_compiler = [name for name in names if sizes is not None and name not in _OF_THE_LAUNCH]
         of_launch = [
             name for name in dict.fromkeys([*names, "resident_waves"]) if name not in of_compiler
         ]
         found = dict(zip(of_launch, results(best.kernels, of_launch, policy).columns, strict=True))
-        if of_compiler and size is not None:
-            compiled = results(with_counts(best.kernels, wg_size=size), of_compiler, policy)
+        if of_compiler and sizes is not None:
+            least, largest = sizes.T.copy()
+            as_built = with_counts(best.kernels, wg_min=least, wg_size=largest)
+            compiled = results(as_built, of_compiler, policy)
             found |= zip(of_compiler, compiled.columns, strict=True)
         if "best_wg_size" in found and self.forbidden.any():
-            sizes = to_counts(found["best_wg_size"])
-            found["best_wg_size"] = from_counts(np.where(self.forbidden, NONE, sizes))
+            best_sizes = to_counts(found["best_wg_size"])
+            found["best_wg_size"] = from_counts(np.where(self.forbidden, NONE, best_sizes))
         figure = _per_simd(best.kernels, found["resident_waves"])
         unknown = unknown_column(best.doubts(figure, policy))
         return pa.Table.from_arrays(

@@ -115,22 +115,34 @@ def _fields(saved: dict[str, Any], targets: RowTargets) -> dict[str, Iterable[An
 
     is_launch, is_older = source == "launch", saved["recorded"].is_null().to_numpy()
     static = np.where(saved["static_lds"] == NONE, lds, saved["static_lds"])
-    least = np.where(is_launch, fields["min_wg_size"], np.clip(saved["wg_min"], 1, size))
+    is_stated = ~is_launch & (size != NONE)
+    least = np.where(is_stated, np.clip(saved["wg_min"], 1, size), fields["min_wg_size"])
     was_open = pc.match_substring(saved["unknown"].fill_null(""), "lds").to_numpy()
     # Padding tells nothing without the used counts, which the first release did not save.
     is_known = saved["padded"].is_valid().to_numpy() & (saved["used_vgprs"] != NONE)
+    # Older releases did not read the code, nor gfx13's mode. A log is taken as it is today.
+    is_dynamic = was_open | (lds > static)
+    may_hide_lds = (lds == 0) & (saved["reported_occupancy"] == NONE)
+    may_hide_mode = targets.each(lambda t: t.generation == 13 and t.wgp_mode)
     fields |= {name: column for name, column in saved.items() if name in Compiled._fields} | {
         "target": targets.each(str),
         "built_for": np.where(is_older, targets.each(lambda t: t.processor), fields["built_for"]),
         "static_lds": static,
         "launch_size": np.where(is_launch, size, NONE),
         "min_wg_size": least,
-        "max_wg_size": np.where(is_launch, saved["max_wg_size"], size),
-        "open_lds": np.where(is_older, was_open, fields["open_lds"]),
-        "padded": np.where(is_known, np.isin(saved["padded"].to_numpy(), ["true", "1"]), _NULL),
+        "max_wg_size": np.where(is_stated, size, saved["max_wg_size"]),
+        "lds_use": np.where(is_older, np.where(is_dynamic, "dynamic", "unseen"), fields["lds_use"]),
+        "open_lds": np.where(is_older, was_open | may_hide_lds, fields["open_lds"]),
+        "open_cu_mode": np.where(is_older, may_hide_mode, fields["open_cu_mode"]),
+        "padded": np.where(is_known, _flags(saved["padded"]), _NULL),
+        "dynamic_stack": _flags(saved["dynamic_stack"]),
     }
     lists = {name: _listed(each) for name, each in fields.items()}
     return lists | {"dynamic_lds": (lds - static).tolist()}
+
+
+def _flags(column: pa.ChunkedArray) -> np.ndarray:
+    return np.where(column.is_valid().to_numpy(), np.isin(column.to_numpy(), ["true", "1"]), _NULL)
 
 
 def _listed(values: Any) -> Any:

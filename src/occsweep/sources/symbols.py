@@ -25,6 +25,17 @@ def demangle(symbol: str) -> str:
     return symbol
 
 
+def without_parameters(name: str) -> str:
+    """A demangled name, without the list in brackets that ends it."""
+    if name.endswith(")"):
+        depth = 0
+        for index in reversed(range(1, len(name))):
+            depth += {")": 1, "(": -1}.get(name[index], 0)
+            if depth == 0:
+                return name[:index].rstrip()
+    return name
+
+
 def _demangled(symbol: str) -> str:
     name = pycxxfilt.demangle(symbol)
     if not name or len(name) > MAX_NAME:

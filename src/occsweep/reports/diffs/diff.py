@@ -13,20 +13,24 @@ import pyarrow.compute as pc
 
 from occsweep.errors import BadType
 from occsweep.facts import TargetLike
-from occsweep.reports.diffs.pairing import Kernel, pair
-from occsweep.reports.diffs.verdicts import Change, paired, unpaired
+from occsweep.kernel.columns import NONE
+from occsweep.reports.diffs.launches import launched_alike
+from occsweep.reports.diffs.pairing import Kernel, Pairing, pair
+from occsweep.reports.diffs.verdicts import Change, changes_between
 from occsweep.reports.inspect import figures
-from occsweep.rows.ranges import KernelTable
+from occsweep.rows.ranges import KernelTable, waves_per_simd
 from occsweep.sources.compiled.choice import Choice
-from occsweep.sources.compiled.table import KERNEL_INPUTS, with_default_size
+from occsweep.sources.compiled.table import KERNEL_INPUTS
 from occsweep.sources.opener import Sources, read_compiled
 from occsweep.sources.options import Options
 from occsweep.sources.tables.cells import unescaped
 
-_FIGURES = (*KERNEL_INPUTS, "scratch", "vgpr_spills", "sgpr_spills")
+_FIGURES = ("vgpr_spills", "sgpr_spills", "scratch", *KERNEL_INPUTS, "dynamic_stack", "open_lds")
+_SIZE_FOR_RANKS = 256  # for a kernel that states none
 _OF_EACH_SIDE = (
     *("resident_occupancy", "vgprs", "lds", "scratch", "vgpr_spills"),
-    *("sgpr_spills", "agprs", "sgprs", "wg_size", "unknown", "file"),
+    *("sgpr_spills", "agprs", "sgprs", "wg_size", "unknown", "file", "resident_waves"),
+    "dynamic_stack",
 )
 
 
@@ -37,14 +41,16 @@ def diff(
     ignore: str | Iterable[str] = (),
     target: TargetLike | None = None,
     wg_size: int | None = None,
+    default_wg_size: int | None = None,
     dynamic_lds: int | None = None,
     llvm: int | None = None,
     on_error: Callable[[Exception], object] | None = None,
 ) -> pa.Table:
     """One row for each kernel that changed between two builds, worst first.
 
-    `change` is "worse", "better", "added" or "removed". `regressed` is null, or names the figures
-    that got worse, joined by `+`.
+    `change` is "worse", "unclear", "added", "removed" or "better". `regressed` is null, or names
+    the figures that got worse or are unclear, joined by `+`. It is an error if most kernels find no
+    partner.
 
     Parameters
     ----------
@@ -54,7 +60,7 @@ def diff(
         Patterns like "debug_*", for the symbols or names of kernels to leave out.
     target
         The one GPU whose kernels to compare. Logs need it.
-    wg_size, dynamic_lds, llvm, on_error
+    wg_size, default_wg_size, dynamic_lds, llvm, on_error
         As in `inspect`, for both builds.
 
     Examples
@@ -65,7 +71,12 @@ def diff(
      'advice': 'LDS <= 8192'}
     """
     options = Options.of(
-        target, wg_size=wg_size, dynamic_lds=dynamic_lds, llvm=llvm, on_error=on_error
+        target,
+        wg_size=wg_size,
+        default_wg_size=default_wg_size,
+        dynamic_lds=dynamic_lds,
+        llvm=llvm,
+        on_error=on_error,
     )
     found = compare(old, new, ignore, options)
     for message in found.warnings:
@@ -89,12 +100,16 @@ def compare(
     notes = list(_mismatches(olds, news))
     olds, news = ([k for k in side if not is_ignored(k.symbol, k.name)] for side in (olds, news))
     pairing = pair(olds, news)
+    try:
+        _check_paired(pairing, olds, news)
+    except ValueError as error:
+        if options.on_error is None:
+            raise
+        options.on_error(error)
     rows = np.array(pairing.pairs, np.int64).reshape(-1, 2).T
-    # A size that only one build states is the best guess for the other.
-    sizes = before.counts("wg_size")[rows[0]], after.counts("wg_size")[rows[1]]
-    before, after = map(with_default_size, (before, after), rows, sizes[::-1])
-    changes = [*paired(before, after, rows, notes.append), *unpaired(before, after, pairing.loose)]
-    changes.sort(key=lambda change: change.rank, reverse=True)
+    has_lds = options.dynamic_lds is not None
+    before, after = launched_alike(before, after, rows, has_lds)
+    changes = changes_between(before, after, pairing, rows, has_lds, notes.append)
     return Comparison(
         table=_table(changes, before, after),
         unchanged=len(news) - sum(change.new is not None for change in changes),
@@ -126,7 +141,9 @@ def _kernels(build: KernelTable) -> list[Kernel]:
 
     # A CSV cannot tell "'=a" from "=a", and may have spaces after its separators.
     symbols = unescaped(pc.utf8_trim(build.columns["kernel"], " ")).to_pylist()
-    inputs = zip(*(build.counts(name).tolist() for name in _FIGURES), strict=True)
+    sizes = np.where(build.counts("wg_size") == NONE, _SIZE_FOR_RANKS, build.counts("wg_size"))
+    counts: list[Any] = [-waves_per_simd(build.kernels, size=sizes), *map(build.counts, _FIGURES)]
+    inputs = zip(*(each.tolist() for each in counts), strict=True)
     configs = (tuple(text.split("-")) if text else () for text in next(each("triton_config")))
     labels = each("name", "target", "features", "file", "wg_size")
     return list(map(Kernel, range(len(build)), symbols, *labels, inputs, configs))
@@ -150,15 +167,31 @@ def _mismatches(old: Sequence[Kernel], new: Sequence[Kernel]) -> Iterator[str]:
         )
     if gone:
         yield f"the new build has no kernels for {listed(gone)}"
-    if {each.symbol for each in old}.isdisjoint(each.symbol for each in new):
-        yield "the builds share no kernel's name, so nothing was compared"
+
+
+def _check_paired(pairing: Pairing, old: Sequence[Kernel], new: Sequence[Kernel]) -> None:
+    """A build may gain or lose any number of kernels, but must not trade most for others."""
+    shared = {each.target for each in old} & {each.target for each in new}
+    fewer = min(sum(each.target in shared for each in side) for side in (old, new))
+    if 2 * len(pairing.pairs) < fewer:
+        raise ValueError(
+            f"the builds cannot be compared, since only {len(pairing.pairs):,} of {fewer:,} kernels"
+            " found a partner; check that they are of one project, or leave out those that were"
+            " renamed with `ignore=`"
+        )
+
+
+def _figures_of(build: KernelTable, rows: list[int | None]) -> pa.Table:
+    """`inspect`'s row for each of `rows`, and nulls for None."""
+    present = np.array([row is not None for row in rows], bool)
+    taken = build.take(np.array([row for row in rows if row is not None] or [0]))
+    places = pa.array(present.cumsum() - 1, mask=~present)
+    return figures(taken, ["resident_occupancy", "resident_waves"]).take(places)
 
 
 def _table(changes: Sequence[Change], before: KernelTable, after: KernelTable) -> pa.Table:
-    old, new = (
-        figures(build, ["resident_occupancy"]).take(pa.array(rows, pa.int64()))
-        for build, rows in ((before, [c.old for c in changes]), (after, [c.new for c in changes]))
-    )
+    old = _figures_of(before, [each.old for each in changes])
+    new = _figures_of(after, [each.new for each in changes])
 
     def either(key: str) -> pa.ChunkedArray:
         return pc.coalesce(new[key], old[key])

@@ -1,9 +1,19 @@
 """Which kernel of an old build became which of a new one."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
+
+from occsweep.sources.symbols import demangle, without_parameters
+
+# OpenMP names a region by its file's device and inode, its function and its line.
+_OPENMP = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.*)_(l\d+\w*)")
+# -fgpu-rdc, LTO and -funique-internal-linkage-names add a hash of the path to a local symbol.
+_HASH = re.compile(r"\.(?:intern|static|anon|llvm|__uniq)\.[0-9a-f]+")
 
 
 class Kernel(NamedTuple):
@@ -14,133 +24,101 @@ class Kernel(NamedTuple):
     features: str | None
     file: str
     wg_size: int | None
-    figures: tuple[int | None, ...]  # its inputs, scratch and spills
+    figures: tuple[float, ...]  # these sort the best kernel first
     config: tuple[str, ...]  # digests of a Triton kernel's options, tile sizes and arguments
 
 
 Group = list[Kernel]
+Sides = tuple[Group, Group]
 Clue = Callable[[Kernel], Hashable]
 
 
 @dataclass
 class Pairing:
     pairs: list[tuple[int, int]] = field(default_factory=list)
-    # The rest, as the old and the new rows that may have become each other. Either may be empty.
-    loose: list[tuple[list[int], list[int]]] = field(default_factory=list)
+    ranked: set[int] = field(default_factory=set)  # the new rows that only their rank paired
+    removed: list[int] = field(default_factory=list)
+    added: list[int] = field(default_factory=list)
 
 
-# Each of these tells kernels apart only if both builds have the same values of it, equally often.
-# Otherwise the change may have given one kernel the value that another had.
-_WEAK_CLUES: tuple[Clue, ...] = (
-    lambda kernel: kernel.config[:1],
-    lambda kernel: kernel.config[1:2],
-    lambda kernel: kernel.config[2:],
-    lambda kernel: kernel.wg_size,
-)
-
-
-def pair(old: Iterable[Kernel], new: Iterable[Kernel]) -> Pairing:
-    found = Pairing()
-    for olds, news in _split(old, new, lambda kernel: (kernel.symbol, kernel.target)):
-        # Logs state no features, and nor do the first release's tables.
-        if any(each.features for each in olds) and any(each.features for each in news):
-            for alike in _split(olds, news, lambda kernel: kernel.features):
-                _pair_namesakes(*alike, found)
-        else:
-            _pair_namesakes(olds, news, found)
+def pair(old: Group, new: Group) -> Pairing:
+    """By symbol, and then by what is left of a name without its parameters and hashes."""
+    found, names = Pairing(), cache(_stable_names)
+    rest = _pair_by(old, new, attrgetter("symbol"), [], found)
+    if all(rest):
+        rest = _pair_by(*rest, lambda k: names(k.symbol)[0], [lambda k: names(k.symbol)], found)
+    found.removed, found.added = (sorted(each.row for each in side) for side in rest)
     return found
 
 
-def _split(old: Iterable[Kernel], new: Iterable[Kernel], clue: Clue) -> list[tuple[Group, Group]]:
-    groups: dict[Hashable, tuple[Group, Group]] = defaultdict(lambda: ([], []))
+def _stable_names(symbol: str) -> tuple[str, str]:
+    """Without the hashes of its path: a kernel's name without parameters, and its whole name."""
+    symbol, line = _HASH.sub("", symbol), ""
+    if region := _OPENMP.fullmatch(symbol):
+        symbol, line = region.groups()
+    name = demangle(symbol)
+    return without_parameters(name), name + line
+
+
+def _pair_by(old: Group, new: Group, name: Clue, clues: list[Clue], found: Pairing) -> Sides:
+    """Pair kernels of one name, target and features, and return the others."""
+    rest: Sides = [], []
+    for olds, news in _split(old, new, lambda kernel: (name(kernel), kernel.target)):
+        if len(olds) == len(news) == 1 and olds[0].features == news[0].features:
+            found.pairs.append((olds[0].row, news[0].row))
+            continue
+        groups = [(olds, news)]
+        # Logs state no features, and nor do the first release's tables.
+        if any(each.features for each in olds) and any(each.features for each in news):
+            groups = _split(olds, news, attrgetter("features"))
+        for group in groups:
+            in_order: list[Clue] = [
+                *clues,
+                attrgetter("config"),
+                _place_among(*group),
+                attrgetter("figures"),
+                lambda kernel: (kernel.wg_size, kernel.config[:1]),
+            ]
+            _extend(rest, _pair_namesakes(*group, in_order, found))
+    return rest
+
+
+def _pair_namesakes(old: Group, new: Group, clues: Sequence[Clue], found: Pairing) -> Sides:
+    """Those that agree in a clue pair among themselves, and the rest try the next clue."""
+    for index, clue in enumerate(clues):
+        if not old or not new or len(old) == len(new) == 1:
+            break
+        rest: Sides = [], []
+        for olds, news in _split(old, new, clue):
+            if olds and news:
+                olds, news = _pair_namesakes(olds, news, clues[index + 1 :], found)
+            _extend(rest, (olds, news))
+        old, new = rest
+    return _pair_by_rank(old, new, found)
+
+
+def _pair_by_rank(old: Group, new: Group, found: Pairing) -> Sides:
+    """Where the counts differ, the best old ones meet the worst new ones, so no loss is hidden."""
+    if not (count := min(len(old), len(new))):
+        return old, new
+    old, new = (sorted(side, key=attrgetter("figures")) for side in (old, new))
+    found.pairs += [(a.row, b.row) for a, b in zip(old[:count], new[-count:], strict=True)]
+    if old[0].figures != old[-1].figures or new[0].figures != new[-1].figures:
+        found.ranked.update(each.row for each in new[-count:])
+    return old[count:], new[:-count]
+
+
+def _split(old: Iterable[Kernel], new: Iterable[Kernel], clue: Clue) -> list[Sides]:
+    groups: dict[Hashable, Sides] = defaultdict(lambda: ([], []))
     for side, kernels in enumerate((old, new)):
         for kernel in kernels:
             groups[clue(kernel)][side].append(kernel)
     return list(groups.values())
 
 
-def _pair_namesakes(old: Group, new: Group, found: Pairing) -> None:
-    if len(old) == len(new) == 1:
-        found.pairs.append((old[0].row, new[0].row))
-    elif not old or not new:
-        _leave(old, new, found)
-    else:
-        by_config = _split(old, new, lambda kernel: kernel.config)
-        if any(olds and news and olds[0].config for olds, news in by_config):
-            _pair_each(by_config, _pair_by_figures, found)
-        else:
-            _pair_by_figures(old, new, found)
-
-
-def _pair_by_figures(old: Group, new: Group, found: Pairing) -> None:
-    """Identical kernels first, since the names of files may shift; then those of the same file."""
-    place = _place_among(old, new)
-    count = len(old)
-    places = [set(map(place, side)) for side in (old, new)]
-    old, new = _take_equal(old, new, lambda kernel: (kernel.figures, place(kernel)), found)
-    old, new = _take_equal(old, new, lambda kernel: kernel.figures, found)
-    if places[0] & places[1] and len(places[0] | places[1]) > 1:
-        _pair_each(_split(old, new, place), _pair_by_weak_clues, found)
-    elif len(old) < count and {k.wg_size for k in old}.isdisjoint(k.wg_size for k in new):
-        _leave(old, new, found)  # others are untouched, so these are likely other configurations
-    else:
-        _pair_by_weak_clues(old, new, found)
-
-
-def _pair_by_weak_clues(old: Group, new: Group, found: Pairing) -> None:
-    groups = [(old, new)]
-    for clue in _WEAK_CLUES:
-        groups = [part for group in groups for part in _split_evenly(*group, clue)]
-    for olds, news in groups:
-        alike = [len({kernel.figures for kernel in side}) == 1 for side in (olds, news)]
-        # Among copies of one kernel, every pairing is the same one.
-        if all(alike) or (any(alike) and len(olds) == len(news)):
-            olds, news = _take_equal(olds, news, lambda _: None, found)
-        _leave(olds, news, found)
-
-
-def _split_evenly(old: Group, new: Group, clue: Clue) -> list[tuple[Group, Group]]:
-    if len(old) > 1 and Counter(map(clue, old)) == Counter(map(clue, new)):
-        return _split(old, new, clue)
-    return [(old, new)]
-
-
-def _pair_each(
-    groups: Sequence[tuple[Group, Group]],
-    pair_within: Callable[[Group, Group, Pairing], None],
-    found: Pairing,
-) -> None:
-    """What is left over in one group may have become what is left over in another."""
-    within = Pairing(found.pairs)
-    for old, new in groups:
-        if old and new:
-            pair_within(old, new, within)
-        else:
-            _leave(old, new, within)
-    spare: tuple[list[int], list[int]] = [], []
-    for olds, news in within.loose:
-        if len(olds) == len(news):
-            found.loose.append((olds, news))
-        else:
-            spare[0].extend(olds)
-            spare[1].extend(news)
-    if any(spare):
-        found.loose.append(spare)
-
-
-def _take_equal(old: Group, new: Group, clue: Clue, found: Pairing) -> tuple[Group, Group]:
-    """Pair kernels that agree in `clue`, and return the others."""
-    rest: tuple[Group, Group] = [], []
-    for olds, news in _split(old, new, clue):
-        found.pairs.extend((a.row, b.row) for a, b in zip(olds, news, strict=False))
-        rest[0].extend(olds[len(news) :])
-        rest[1].extend(news[len(olds) :])
-    return rest
-
-
-def _leave(old: Group, new: Group, found: Pairing) -> None:
-    if old or new:
-        found.loose.append(([each.row for each in old], [each.row for each in new]))
+def _extend(sides: Sides, more: Sides) -> None:
+    sides[0].extend(more[0])
+    sides[1].extend(more[1])
 
 
 def _place_among(old: Group, new: Group) -> Clue:

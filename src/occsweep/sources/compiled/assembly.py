@@ -27,7 +27,16 @@ _COMMENT = re.compile(r'("[^"]*")|/\*.*?(\*/|$)|(?://|;|^\s*#).*')
 _ASSIGNMENT = re.compile(
     r'(?:\.set|\.equ|\.equiv)\s+("[^"]*"|[\w.$]+)\s*,(.*)|([\w.$]+)\s*=(?!=)(.*)'
 )
-_DIRECTIVE = re.compile(r"\s*\.(?:amd|end|set|equ|if|else|macro|rept|irp|include|asciz)")
+# The directives that matter, labels, and the instructions that may touch LDS or call a function.
+_OF_INTEREST = re.compile(
+    r"\s*(?:\.(?:amd|end|set|equ|if|else|macro|rept|irp|include|asciz|type)|[^\s.:]\S*:"
+    r"|ds_|s_swap|s_call|s_getreg|tensor_|\w+_async_)"
+)
+_USES_LDS = re.compile(
+    r"(?:\S+:\s*)?(?:ds_(?!swizzle|b?permute|nop)(?!.*\sgds\b)|\w+_(?:to|from)_lds"
+    r"|\w.*(?:\bsrc_shared_base|_SH_MEM_BASES, 16))"
+)
+_CALL = re.compile(r"s_(?:swap_?pc|call)_")
 _OPENS = re.compile(r"\.(?:if\w*|macro|rept|irpc?)\b")
 _CLOSES = re.compile(r"\.end(?:if|m|macro|r)\b")
 
@@ -45,6 +54,17 @@ class _Unit:
     from_compiler: bool = False
     from_triton: bool = False
     has_macros: bool = False
+    functions: set[str] = field(default_factory=set)
+    # The functions that touch LDS, and that call others. None stands for code that any may hold.
+    lds_users: set[str | None] = field(default_factory=set)
+    callers: set[str | None] = field(default_factory=set)
+
+    def uses_lds(self, kernel: str) -> bool:
+        if kernel not in self.functions:
+            return bool(self.lds_users)
+        if {kernel, None} & self.lds_users:
+            return True
+        return bool({kernel, None} & self.callers) and not self.lds_users <= self.kernels.keys()
 
 
 def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Compiled]:
@@ -74,8 +94,9 @@ def read_assembly(lines: Iterable[str], choice: Choice) -> Iterator[Compiled]:
         for kernel, directives in unit.kernels.items():
             entry = entries.get(kernel, {})
             found = combine(kernel, _descriptor(name, directives, entry, unit.symbols, gpu), entry)
-            # All of Triton's LDS is dynamic.
-            yield found._replace(open_lds=True) if unit.from_triton else found
+            # All of Triton's LDS is dynamic, and so is what a kernel uses without having any.
+            is_dynamic = unit.from_triton or (not found.states_lds and unit.uses_lds(kernel))
+            yield found.with_dynamic_lds() if is_dynamic else found
 
 
 def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
@@ -89,7 +110,8 @@ def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, st
         if "/*" in text:
             in_comment = any(match[2] == "" for match in _COMMENT.finditer(text))
         # Most lines are instructions and data, and most of the others have no comment.
-        if "=" in text or "/*" in text or "-- Begin" in text or _DIRECTIVE.match(text):
+        is_marked = "=" in text or "/*" in text or "-- Begin" in text or "shared_base" in text
+        if is_marked or _OF_INTEREST.match(text):
             if ";" in text or "/" in text or "#" in text:
                 text = _COMMENT.sub(lambda match: match[1] or " ", text)
             yield number, text.strip(), raw
@@ -97,6 +119,7 @@ def _statements(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, st
 
 def _units(lines: Iterable[str]) -> Iterator[_Unit]:
     unit, depth = _Unit(), 0
+    function = None
     numbered = enumerate(lines, 1)
     statements = _statements(numbered)
     for number, text, raw in statements:
@@ -104,7 +127,7 @@ def _units(lines: Iterable[str]) -> Iterator[_Unit]:
         if word == ".amdgcn_target":
             if unit.target:
                 yield unit
-                unit = _Unit()
+                unit, function = _Unit(), None
             unit.target = rest.strip('"')
         elif word == ".amdhsa_kernel":
             if depth:
@@ -122,7 +145,15 @@ def _units(lines: Iterable[str]) -> Iterator[_Unit]:
         elif assignment := _ASSIGNMENT.fullmatch(text):
             name, value = (part for part in assignment.groups() if part is not None)
             unit.symbols.define(name, number, None if depth else value)
+        elif word == ".type" and rest.endswith("function"):
+            unit.functions.add(rest.rpartition(",")[0].strip('" \t'))
         else:
+            if word.endswith(":") and (label := word[:-1].strip('"')) in unit.functions:
+                function = label
+            if _USES_LDS.match(text):
+                unit.lds_users.add(None if depth else function)
+            elif _CALL.match(text):
+                unit.callers.add(None if depth else function)
             depth = max(depth + bool(_OPENS.match(text)) - bool(_CLOSES.match(text)), 0)
             unit.has_macros |= word in (".macro", ".include")
             unit.from_compiler |= "-- Begin function" in raw
@@ -178,7 +209,8 @@ def _descriptor(
 
     wave32 = value("wavefront_size32", entry.get(".wavefront_size") != "64")
     wgp_mode = value("workgroup_processor_mode", entry.get(".workgroup_processor_mode") != "0")
-    target = target_in_mode(name, bool(wave32), bool(wgp_mode), gpu)
+    open_cu_mode = record.hides_cu_mode(name, bool(wgp_mode), entry)
+    target = target_in_mode(name, bool(wave32), bool(wgp_mode or open_cu_mode), gpu)
     symbols.functions["extrasgprs"] = lambda *uses: _extra_sgprs(target, *uses)
     symbols.functions["totalnumvgprs"] = lambda agprs, vgprs: kernel_for(target).total_vgprs(
         count(vgprs, "a VGPR count"), count(agprs, "an AGPR count")
@@ -192,7 +224,8 @@ def _descriptor(
     lds, scratch = value("group_segment_fixed_size", 0), value("private_segment_fixed_size", 0)
     offset = value("accum_offset", 0) if target.agprs == "unified" else None
     build = processor_in(name), features_in(name)
-    return Descriptor(target, *build, value("next_free_vgpr"), offset, sgprs, lds, scratch)
+    vgprs, tg_split = value("next_free_vgpr"), bool(value("tg_split", 0))
+    return Descriptor(target, *build, vgprs, offset, sgprs, lds, scratch, tg_split, open_cu_mode)
 
 
 MAX_YAML_DEPTH = 32
@@ -265,9 +298,11 @@ def without_descriptors(document: Any, choice: Choice, named: Any = None) -> Ite
         if missing := [key for key in (*_COUNTS, ".wavefront_size") if key not in entry]:
             raise ValueError(f"the metadata of {name} is cut off, and lacks {missing[0]}")
         vgprs, sgprs, lds, scratch = (count(entry[key], f"{key} of {name}") for key in _COUNTS)
-        usual = "0" if choice.gpu and choice.gpu.cu_mode else "1"
-        wgp_mode = entry.get(".workgroup_processor_mode", usual) not in ("0", "false")
+        wgp_mode = entry.get(".workgroup_processor_mode") not in ("0", "false")
         target = target_in_mode(str(named), entry[".wavefront_size"] == "32", wgp_mode, choice.gpu)
         build = processor_in(str(named)), features_in(str(named))
         found = combine(name, Descriptor(target, *build, vgprs, None, sgprs, lds, scratch), entry)
-        yield found._replace(padded=None, open_registers=True)
+        open_cu_mode = target.wgp_mode and ".workgroup_processor_mode" not in entry
+        yield found.without_code()._replace(
+            padded=None, open_registers=True, open_cu_mode=open_cu_mode
+        )

@@ -47,10 +47,7 @@ def target_in_mode(target_id: str, wave32: bool, wgp_mode: bool, gpu: Target | N
     base = facts.target(name.replace(built_for, gpu.processor) if gpu else name)
     if not facts.has_wgp_mode(base):
         return base
-    cu_mode = not wgp_mode
-    if cu_mode and base.generation == 13:  # clang 23 leaves the bit at 0 in both modes
-        cu_mode = gpu is not None and gpu.cu_mode
-    return facts.target(base, wave_size=32 if wave32 else 64, cu_mode=cu_mode)
+    return facts.target(base, wave_size=32 if wave32 else 64, cu_mode=not wgp_mode)
 
 
 @dataclass

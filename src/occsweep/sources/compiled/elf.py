@@ -2,15 +2,15 @@
 
 import re
 import struct
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import msgpack
 
 from occsweep import facts
 from occsweep.facts import Target
-from occsweep.sources.compiled import record
+from occsweep.sources.compiled import machine_code, record
 from occsweep.sources.compiled.choice import Choice, features_in, processor_in, target_in_mode
 from occsweep.sources.compiled.record import Compiled, Descriptor, combine, kernel_entries
 from occsweep.sources.window import Marker, Window
@@ -19,18 +19,19 @@ MAGIC = b"\x7fELF"
 MAX_METADATA = 256 << 20
 NOBITS = 8
 
-_SYMTAB, _NOTE, _DYNSYM = 2, 7, 11
+_PROGBITS, _SYMTAB, _NOTE, _DYNSYM = 1, 2, 7, 11
+_SHF_EXECINSTR, _STT_FUNC = 4, 2
 _ET_REL, _EM_AMDGPU, _SHN_XINDEX = 1, 224, 0xFFFF
 # The class and byte order, system, ABI version, type, machine, section table, flags, and the size
 # and number of the sections and the one with their names.
 _HEADER = struct.Struct("<4x2sxBB7xHH20xQI6xHHH")
 _64_BIT_LITTLE = b"\2\1"
-_SECTION = struct.Struct("<II8xQQQI20x")
+_SECTION = struct.Struct("<IIQQQQI20x")
 _OSABI_AMDHSA = 64
 _NT_AMDGPU_METADATA = 32
 # LDS size, scratch size, compute_pgm_rsrc3, compute_pgm_rsrc1 and kernel code properties.
 _DESCRIPTOR = struct.Struct("<II36xII4xH6x")
-_SYMBOL = struct.Struct("<I2xHQ8x")  # the name, section and value of an Elf64_Sym
+_SYMBOL = struct.Struct("<IBxHQQ")  # the name, type, section, value and size of an Elf64_Sym
 _TRITON = Marker((b"triton\0",), re.compile(rb"(?:^|\0)triton\0"))
 # Each feature's bits in e_flags, and the values of those bits that state a setting.
 _FEATURES_V3 = {0x200: {0x200: ":sramecc+"}, 0x100: {0x100: ":xnack+"}}
@@ -43,10 +44,17 @@ _FEATURES = {
 class Section(NamedTuple):
     name: int  # an offset into the section of names
     type: int
+    flags: int
     address: int
     offset: int
     size: int
     link: int
+
+
+class Span(NamedTuple):
+    section: int
+    start: int  # within the section
+    size: int
 
 
 def is_readable(head: bytes) -> bool:
@@ -128,18 +136,73 @@ class Elf:
         if not processor and not choice.takes(target_id):
             return []
 
-        descriptors = self._descriptors()
+        descriptors, functions = self._symbols()
         if missing := entries.keys() - descriptors.keys():
             raise ValueError(f"the metadata names {min(missing)}, which has no kernel descriptor")
         entries |= {name: {} for name in descriptors if name not in entries}
         found = [
-            combine(name, _descriptor(descriptors[name], target_id, choice.gpu), entry)
+            combine(name, _descriptor(descriptors[name], entry, target_id, choice.gpu), entry)
             for name, entry in entries.items()
         ]
         strings = self.named(".debug_str") if len(found) == 1 else []
         if any(self.content(section).has(_TRITON) for section in strings):
-            return [found[0]._replace(open_lds=True)]  # as all of Triton's LDS is dynamic
-        return found
+            return [found[0].with_dynamic_lds()]  # as all of Triton's LDS is dynamic
+        return self._with_hidden_lds(found, functions)
+
+    def _with_hidden_lds(
+        self, kernels: list[Compiled], functions: Mapping[str, Span]
+    ) -> list[Compiled]:
+        """A kernel that has no LDS of its own, and whose code uses some, gets it at its launch."""
+        if all(each.states_lds for each in kernels):
+            return kernels
+        generation = facts.target(kernels[0].target).generation
+        spans = self._code_spans({k.kernel: functions.get(k.kernel) for k in kernels})
+
+        @cache
+        def scan(span: Span) -> machine_code.Code:
+            return machine_code.scan(self._read(span, "a kernel's code"), generation)
+
+        @cache
+        def other_code_uses_lds() -> bool:
+            return any(scan(span).uses_lds for span in self._code_outside(set(spans.values())))
+
+        def uses_lds(name: str) -> bool:
+            if name not in spans:
+                return other_code_uses_lds()
+            code = scan(spans[name])
+            return code.uses_lds or (code.has_calls and other_code_uses_lds())
+
+        return [
+            k if k.states_lds or not uses_lds(k.kernel) else k.with_dynamic_lds() for k in kernels
+        ]
+
+    def _code_spans(self, symbols: Mapping[str, Span | None]) -> dict[str, Span]:
+        """Each kernel ends where the next starts, at the latest. Hand-written ones have no size."""
+        spans, after = {}, Span(-1, 0, 0)
+        room = 0
+        for span, name in sorted(((s, name) for name, s in symbols.items() if s), reverse=True):
+            if span.section != after.section:
+                room = self._section(span.section, name).size - span.start
+            elif span.start != after.start:
+                room = after.start - span.start
+            elif after.size and not span.size:  # an empty kernel, as rocPRIM has for other GPUs
+                room = 0
+            spans[name], after = span._replace(size=min(span.size or room, room)), span
+        return spans
+
+    def _code_outside(self, spans: set[Span]) -> Iterator[Span]:
+        """The device functions, which may have no symbols."""
+        self._of_type(_PROGBITS)  # which refuses sections that overlap
+        reached = {
+            index: 0
+            for index, section in enumerate(self._sections)
+            if section.type == _PROGBITS and section.flags & _SHF_EXECINSTR
+        }
+        ends = [Span(index, self._sections[index].size, 0) for index in reached]
+        for index, start, size in sorted([*spans, *ends]):
+            if start > reached.get(index, start):
+                yield Span(index, reached[index], start - reached[index])
+            reached[index] = start + size
 
     def _metadata(self) -> Iterator[Any]:
         for section in self._of_type(_NOTE):
@@ -153,27 +216,32 @@ class Elf:
                 if owner == b"AMDGPU\0" and kind == _NT_AMDGPU_METADATA:
                     yield _unpacked(notes.exactly(start, size, "the AMDGPU metadata"))
 
-    def _descriptors(self) -> dict[str, bytes]:
-        """Each kernel's descriptor, by its symbol without `.kd`."""
-        descriptors = {}
+    def _symbols(self) -> tuple[dict[str, bytes], dict[str, Span]]:
+        """Each kernel's descriptor, by its symbol without `.kd`, and where each function lies."""
+        descriptors: dict[str, bytes] = {}
+        functions: dict[str, Span] = {}
         for table in self._of_type(_DYNSYM, _SYMTAB):
             names = self.content(self._section(table.link, "a symbol table's names")).read()
             symbols = self.content(table).read()
             whole = symbols[: len(symbols) - len(symbols) % _SYMBOL.size]
-            for start, index, value in _SYMBOL.iter_unpack(whole):
-                if not index or not names.endswith(b".kd", start, end := names.find(b"\0", start)):
+            for start, info, index, value, size in _SYMBOL.iter_unpack(whole):
+                is_descriptor = names.endswith(b".kd", start, end := names.find(b"\0", start))
+                is_function = info & 0xF == _STT_FUNC and index < len(self._sections)
+                if not index or not (is_descriptor or is_function):
                     continue
-                name = names[start : end - 3].decode(errors="replace")
-                if name not in descriptors:
-                    descriptors[name] = self.at_symbol(index, value, _DESCRIPTOR.size, name)
-        return descriptors
+                name = names[start : end - 3 * is_descriptor].decode(errors="replace")
+                if name in (descriptors if is_descriptor else functions):
+                    continue
+                # In an unlinked object a symbol's value is already relative to its section.
+                at = value - (0 if self._type == _ET_REL else self._section(index, name).address)
+                if is_descriptor:
+                    descriptors[name] = self._read(Span(index, at, _DESCRIPTOR.size), name)
+                else:
+                    functions[name] = Span(index, at, size)
+        return descriptors, functions
 
-    def at_symbol(self, index: int, value: int, size: int, name: str) -> bytes:
-        """The bytes of the symbol with this section index and value."""
-        section = self._section(index, name)
-        # In an unlinked object a symbol's value is already relative to its section.
-        base = 0 if self._type == _ET_REL else section.address
-        return self.content(section).exactly(value - base, size, name)
+    def _read(self, span: Span, what: str) -> bytes:
+        return self.content(self._section(span.section, what)).exactly(span.start, span.size, what)
 
     def _section(self, index: int, what: str) -> Section:
         if index >= len(self._sections):
@@ -191,9 +259,13 @@ def _unpacked(data: bytes) -> Any:
         raise ValueError(f"cut off or corrupt AMDGPU metadata: {error!r}") from None
 
 
-def _descriptor(data: bytes, target_id: str, gpu: Target | None) -> Descriptor:
+def _descriptor(
+    data: bytes, entry: Mapping[str, Any], target_id: str, gpu: Target | None
+) -> Descriptor:
     lds, scratch, rsrc3, rsrc1, properties = _DESCRIPTOR.unpack(data)
-    target = target_in_mode(target_id, bool(properties >> 10 & 1), bool(rsrc1 >> 29 & 1), gpu)
+    wgp_mode = bool(rsrc1 >> 29 & 1)
+    open_cu_mode = record.hides_cu_mode(target_id, wgp_mode, entry)
+    target = target_in_mode(target_id, bool(properties >> 10 & 1), wgp_mode or open_cu_mode, gpu)
     return Descriptor(
         target=target,
         built_for=processor_in(target_id),
@@ -203,4 +275,6 @@ def _descriptor(data: bytes, target_id: str, gpu: Target | None) -> Descriptor:
         sgprs=((rsrc1 >> 6 & 0xF) + 1) * record.SGPR_BLOCK if target.sgpr_file else None,
         lds=lds,
         scratch=scratch,
+        tg_split=target.agprs == "unified" and bool(rsrc3 >> 16 & 1),
+        open_cu_mode=open_cu_mode,
     )

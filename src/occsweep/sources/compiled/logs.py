@@ -46,6 +46,7 @@ _REMARK_FIELDS = {
     "VGPRs": "vgprs",
     "AGPRs": "agprs",
     "ScratchSize [bytes/lane]": "scratch",
+    "Dynamic Stack": "dynamic_stack",
     "Occupancy [waves/SIMD]": "reported_occupancy",
     "SGPRs Spill": "sgpr_spills",
     "VGPRs Spill": "vgpr_spills",
@@ -88,7 +89,7 @@ def _errors(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
             if lds <= target.hardware.lds_per_workgroup and not target.base:
                 raise WrongTarget(target, f"it limits the LDS of {name} to {match[2]} bytes")
             real = target.base or target.name
-            yield Compiled(name, real, target.processor, lds, open_registers=True)
+            yield Compiled(name, real, target.processor, lds, lds_use="unseen", open_registers=True)
 
 
 def _blocks(lines: Iterable[str], target: Target) -> Iterator[Compiled]:
@@ -163,6 +164,7 @@ def _printed_kernel(fields: dict[str, str], target: Target) -> Compiled:
     """A kernel from the counts that the compiler printed for it."""
     name = fields.pop("kernel")
     shown = name or "a kernel"
+    dynamic_stack = {"True": True, "False": False}.get(fields.pop("dynamic_stack", ""))
     before_llvm_20 = "sgprs_before_20" in fields
     if before_llvm_20:
         fields["sgprs"] = fields.pop("sgprs_before_20")
@@ -190,7 +192,9 @@ def _printed_kernel(fields: dict[str, str], target: Target) -> Compiled:
         used_vgprs=count(used, f"the VGPR total of {shown}"),
         used_sgprs=numbers["sgprs"],
         static_lds=numbers["lds"],
+        lds_use="unseen",
         scratch=numbers.get("scratch"),
+        dynamic_stack=dynamic_stack,
         vgpr_spills=numbers.get("vgpr_spills"),
         sgpr_spills=numbers.get("sgpr_spills"),
         reported_occupancy=numbers.get("reported_occupancy"),
@@ -214,7 +218,10 @@ def reconcile_with_log(found: Compiled, target: Target, is_saved: bool) -> Compi
         found = found._replace(**counts, sgprs=found.used_sgprs, padded=None)  # type: ignore[arg-type]
     before_llvm_20 = found.before_llvm_20 or chip.largest_size_only
     if found.padded is None and _is_held_by_its_size(found, chip, before_llvm_20):
-        found = found._replace(padded=False)
+        # A waves-per-eu request prints the same figure, and does pad the registers.
+        asked = _padded(found, chip)
+        most_sgprs = asked.most_sgprs or asked.sgprs
+        found = found._replace(padded=False, most_vgprs=asked.vgprs, most_sgprs=most_sgprs)
     for release in _releases(chip):
         compiled = _padded(found, release) if found.padded is None else found
         figures = _figures(compiled, release).values()

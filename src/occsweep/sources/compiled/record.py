@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target
 
@@ -41,14 +41,19 @@ class Compiled(NamedTuple):
     used_vgprs: int | None = None  # a total
     used_sgprs: int | None = None
     scratch: int | None = None
+    dynamic_stack: bool | None = None  # whether it may need more scratch than that
     vgpr_spills: int | None = None
     sgpr_spills: int | None = None
     features: str | None = None
     min_wg_size: int | None = None  # the sizes that it was compiled for
     max_wg_size: int | None = None
     padded: bool | None = None  # whether it allocates more than it uses; None if that is not known
-    open_lds: bool = False  # whether its launch adds LDS, of a size that is not known
+    # Whether its code takes LDS from its launch. "unseen" is for a source without the code.
+    lds_use: Literal["dynamic", "unseen"] | None = None
+    open_lds: bool = False  # whether its launch may add LDS, of a size that is not known
     open_registers: bool = False  # whether it may allocate more than these counts
+    open_cu_mode: bool = False  # whether it may be in CU mode, though its target says WGP mode
+    tg_split: bool = False  # whether the waves of a workgroup may run on several CUs
     # From the file around it, and from the caller.
     file: str = ""
     name: str | None = None
@@ -64,12 +69,26 @@ class Compiled(NamedTuple):
     reported_llvm: int | None = None  # a release that prints this, if the chosen one cannot
     reported_wg_size: int | None = None  # a size that gives this, if an open size does not
     best_allowed_size: int | None = None  # that size, if no size that is allowed gives more
-    most_sgprs: int | None = None  # what it allocates if it is padded in a way that does not show
+    most_vgprs: int | None = None  # what it allocates if it is padded in a way that does not show
+    most_sgprs: int | None = None
 
     @property
     def states_size(self) -> bool:
         """HIP writes a bound of 1024 when the source says nothing, so that is no size."""
         return bool(self.launch_size) or (self.min_wg_size, self.max_wg_size) not in _NO_SIZE
+
+    @property
+    def states_lds(self) -> bool:
+        return bool(self.static_lds or self.lds_use)
+
+    def with_dynamic_lds(self) -> "Compiled":
+        return self._replace(lds_use="dynamic", open_lds=True)
+
+    def without_code(self) -> "Compiled":
+        """Only its code could show that a kernel with no LDS of its own uses none."""
+        if self.lds_use:
+            return self
+        return self._replace(lds_use="unseen", open_lds=self.open_lds or not self.static_lds)
 
     def padded_to(self, target: Target, vgprs: int, sgprs: int) -> "Compiled":
         """The kernel of a log, with at least this total of VGPRs and these SGPRs allocated."""
@@ -95,6 +114,13 @@ class Descriptor(NamedTuple):
     sgprs: int | None  # with extras; None where the field is reserved
     lds: int
     scratch: int
+    tg_split: bool = False
+    open_cu_mode: bool = False
+
+
+def hides_cu_mode(target_id: str, wgp_mode: bool, entry: Mapping[str, Any]) -> bool:
+    """On gfx13, LLVM 23 clears the WGP bit in both modes. LLVM 24 sets it, and this key too."""
+    return not wgp_mode and "gfx13" in target_id and ".workgroup_processor_mode" not in entry
 
 
 def vgpr_block(target: Target) -> int:
@@ -196,6 +222,10 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Comp
     required = count(prod(count(size, what) for size in sizes), what)
     largest = required or stated(".max_flat_workgroup_size") or None
     sgprs = sgprs and min(sgprs, target.max_sgprs)  # rounding must not stop a launch
+    dynamic_stack = entry.get(
+        ".uses_dynamic_stack"
+    )  # text in assembly, and absent before version 5
+    is_dynamic = bool(without_arguments(dict(entry)).get(".args"))
     return Compiled(
         kernel=name,
         target=target.name,
@@ -208,10 +238,14 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Comp
         used_sgprs=sgprs and min(used_sgprs, sgprs),
         static_lds=count(descriptor.lds, f"the LDS size of {name}"),
         scratch=count(descriptor.scratch, f"the scratch size of {name}"),
+        dynamic_stack=None if dynamic_stack is None else dynamic_stack in (True, "true", "True"),
         vgpr_spills=stated(".vgpr_spill_count"),
         sgpr_spills=stated(".sgpr_spill_count"),
         min_wg_size=largest and (required or 1),
         max_wg_size=largest,
         padded=total > used or (sgprs or 0) > (used_sgprs or 0),
-        open_lds=bool(without_arguments(dict(entry)).get(".args")),
+        lds_use="dynamic" if is_dynamic else None,
+        open_lds=is_dynamic,
+        open_cu_mode=descriptor.open_cu_mode,
+        tg_split=descriptor.tg_split,
     )

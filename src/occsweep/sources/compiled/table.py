@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep import facts
+from occsweep.facts import MAX_VALUE, MAX_WG_SIZE, Target
 from occsweep.kernel.columns import NONE
 from occsweep.rows.arrays import Counts, from_ascii, from_counts, from_numpy, from_values, to_counts
-from occsweep.rows.ranges import KernelTable, with_counts
+from occsweep.rows.ranges import KernelTable, waves_per_simd, with_counts
 from occsweep.rows.route import Kernels, results
 from occsweep.rows.targets import RowTargets
 from occsweep.sources.compiled.logs import reconcile_with_log
@@ -30,21 +31,23 @@ SCHEMA = pa.schema({
     **dict.fromkeys(("scratch", "vgpr_spills", "sgpr_spills", "reported_occupancy"), pa.int32()),
     **dict.fromkeys(("reported_llvm", "used_vgprs", "used_sgprs", "max_wg_size"), pa.int32()),
     "static_lds": pa.int32(),
+    "dynamic_stack": pa.bool_(),
     **dict.fromkeys(("recorded", "features", "name"), pa.string()),
 })  # fmt: skip
 # The other fields that a later command needs, which are saved in the column `recorded`.
 RECORDED = (
     *("built_for", "min_wg_size", "open_lds", "open_registers", "triton_config"),
     *("reported_vgprs", "reported_agprs", "before_llvm_20"),
+    *("lds_use", "open_cu_mode", "tg_split"),
 )
 TYPES = {name: pa.int32() for name in Compiled._fields} | {
-    **dict.fromkeys(("built_for", "triton_config"), pa.string()),
+    **dict.fromkeys(("built_for", "triton_config", "lds_use"), pa.string()),
     **{field.name: field.type for field in SCHEMA},
 }
 
 
 def is_compiled(table: KernelTable) -> bool:
-    return table.compiled_size is not None
+    return table.compiled_sizes is not None
 
 
 def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Compiled:
@@ -57,6 +60,11 @@ def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Co
         found = found._replace(dynamic_lds=options.dynamic_lds, open_lds=False)
     if found.dynamic_lds:
         count(found.static_lds + found.dynamic_lds, f"the LDS size of {found.kernel}")
+    if found.open_cu_mode and (gpu := options.target) and (gpu.cu_mode or "cu_mode" in gpu.stated):
+        own = options.target_named(found.target)
+        if own.processor == gpu.processor and not own.base:
+            in_mode = facts.target(own, cu_mode=gpu.cu_mode)
+            found = found._replace(target=in_mode.name, open_cu_mode=False)
     if found.reported_occupancy:
         return reconcile_with_log(found, options.target_named(found.target), is_saved)
     return found
@@ -88,15 +96,14 @@ def _recorded(values: tuple[Any, ...]) -> str:
     return " ".join(f"{k}={v}" for k, v in pairs if v is not None and v is not False)
 
 
-def with_default_size(table: KernelTable, rows: Any, given: Any) -> KernelTable:
-    """The kernels, with the `given` sizes as the launch of those of `rows` that state none."""
-    sizes = np.full(len(table), NONE)
-    sizes[rows] = np.where(table.counts("wg_size")[rows] == NONE, given, NONE)
-    if (sizes == NONE).all():
+def with_launch(table: KernelTable, **counts: Counts) -> KernelTable:
+    """The kernels with another `launch_size` or `dynamic_lds`, in the rows where it is not NONE."""
+    if all((each == NONE).all() for each in counts.values()):
         return table
-    launch = from_counts(np.where(sizes == NONE, table.counts("launch_size"), sizes))
     columns = dict(zip(table.columns.column_names, table.columns.columns, strict=True))
-    return _on(columns | {"launch_size": launch}, table.kernels.targets)
+    for key, given in counts.items():
+        columns[key] = from_counts(np.where(given == NONE, table.counts(key), given))
+    return _on(columns, table.kernels.targets)
 
 
 def _on(columns: dict[str, pa.Array], targets: RowTargets) -> KernelTable:
@@ -107,36 +114,48 @@ def _on(columns: dict[str, pa.Array], targets: RowTargets) -> KernelTable:
 
     launch, least, most = map(counts, ("launch_size", "min_wg_size", "max_wg_size"))
     is_launch = launch != NONE
-    size, smallest = np.where(is_launch, launch, most), np.where(is_launch, launch, least)
+    is_unstated = (most == NONE) | ((least == 1) & (most == MAX_WG_SIZE))  # see `states_size`
+    size = np.select([is_launch, is_unstated], [launch, NONE], most)
+    smallest = np.select([is_launch, is_unstated], [launch, NONE], least)
     lds = counts("static_lds") + counts("dynamic_lds")
     inputs = {"wg_size": size, "wg_min": smallest, "lds": lds}
-    source = np.select([is_launch, most == NONE, least == most], [0, 1, 2], 3)
+    source = np.select([is_launch, is_unstated, least == most], [0, 1, 2], 3)
     columns |= {key: from_counts(each) for key, each in inputs.items()}
     columns["wg_size_source"] = from_ascii(SIZE_SOURCES).take(from_numpy(source))
     registers = {key: counts(key) for key in ("vgprs", "agprs", "sgprs")}
     stated = with_counts(Kernels(targets, {}), **inputs, **registers)
 
-    # A bound is taken as the size. Where it does not fit, the size may be any smaller one.
     launchable, best = map(to_counts, results(stated, ["launchable", "best_wg_size"]).columns)
-    shrunk = (smallest < size) & (launchable == 0) & (best != NONE)
     # The route knows only one way to forbid a size: being above the hardware's limit.
-    forbidden = (most != NONE) & ((size < least) | (size > most))
+    forbidden = is_launch & (most != NONE) & ((size < least) | (size > most))
+    # A bound is taken as the size. Where it does not fit, the size may be any smaller one.
+    shrunk = (smallest < size) & (launchable == 0) & (best != NONE)
+    # Waves that may span CUs can fill them as well as smaller workgroups would.
+    is_split = (counts("tg_split") > 0) & (size != NONE) & (launchable > 0) & ~forbidden
+    if is_split.any():
+        is_split &= waves_per_simd(stated, size=np.maximum(best, 1)) > waves_per_simd(stated)
     launched = np.select(
-        [forbidden, shrunk, size == NONE],
+        [forbidden, shrunk | is_split, size == NONE],
         [np.maximum(size, MAX_WG_SIZE + 1), best, counts("best_allowed_size")],
         size,
     )
     open_registers = counts("open_registers") > 0
     ranges = {
         "wg_size": np.select([shrunk, size == NONE], [size, MAX_WG_SIZE], NONE),
-        "vgprs": np.where(open_registers, MAX_VALUE, NONE),
+        "vgprs": np.where(open_registers, MAX_VALUE, counts("most_vgprs")),
         "sgprs": np.where(open_registers, MAX_VALUE, counts("most_sgprs")),
         "lds": np.where(counts("open_lds") > 0, MAX_VALUE, NONE),
+        "tg_split": np.where(is_split, size, NONE),
     }
     return KernelTable(
         pa.Table.from_arrays(list(columns.values()), list(columns)),
-        with_counts(stated, wg_size=launched),
+        with_counts(stated, wg_size=launched, wg_min=np.where(is_split, best, smallest)),
         {key: each.astype(np.int32) for key, each in ranges.items() if (each != NONE).any()},
-        compiled_size=np.where(size == NONE, counts("reported_wg_size"), size),
+        compiled_sizes=np.c_[smallest, np.where(size == NONE, counts("reported_wg_size"), size)],
         forbidden=forbidden,
-    )
+    ).with_open_mode("cu_mode", counts("open_cu_mode") > 0, _in_cu_mode)
+
+
+def _in_cu_mode(target: Target) -> Target:
+    """A what-if target's facts are those of one mode."""
+    return target if target.base else facts.target(target, cu_mode=True)

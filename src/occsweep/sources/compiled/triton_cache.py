@@ -42,7 +42,8 @@ def launch_of(path: str, inputs: list[PathLike]) -> dict[str, Any]:
     if not size:
         raise ValueError(f"{name} gives a workgroup size of 0")
     launch = {"launch_size": size, "dynamic_lds": count(fields["shared"], f"shared in {name}")}
-    return launch | {"open_lds": False, "triton_config": _config(stem, fields)}
+    launch["open_lds"] = False
+    return launch | {"lds_use": "dynamic", "triton_config": _config(stem, fields)}
 
 
 def _config(stem: str, fields: dict[str, Any]) -> str:

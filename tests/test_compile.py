@@ -164,7 +164,9 @@ def test_the_command_takes_a_definition_but_no_command_from_it(cli):
     run = cli("compile", "s.toml", "--kernel=tile", "--", *ALL, "--help", "--")
     assert calls() == [["gfx942", "-DBM=32", "--help", "--"]]
     assert run.out.splitlines()[1].split()[:4] == ["32", "gfx942", "4", "128"]
-    assert "only the conditions read the estimates of lds" in run.err
+    assert "estimate" not in run.err
+    unread = cli("compile", "--target=gfx942", "--axis=BM=32", "--lds=BM", "--", *ALL)
+    assert "no condition reads the estimate of lds" in unread.err
     for text, message in [
         ('command = ["sh"]\n' + space, "unknown key 'command'"),
         ("summary = true\n" + space, "summary does not apply"),

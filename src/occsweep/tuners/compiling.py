@@ -184,13 +184,15 @@ def _points(
     check_names(named, [*columns, "out", "defines"], "an axis")
     size = ["wg_size"] if "wg_size" in sheet.inputs else []
     command = Command(words, [*named, *sheet.defined, *size])
-    if estimates := sorted(inputs.keys() - {"wg_size"}):
-        for key in every_axis.keys() & estimates:
-            if len(every_axis[key].on(targets[0])) > 1:
-                raise ValueError(f"{key} cannot be an axis here, since the compiler decides it")
+    estimates = sorted(inputs.keys() - {"wg_size"})
+    for key in every_axis.keys() & estimates:
+        if len(every_axis[key].on(targets[0])) > 1:
+            raise ValueError(f"{key} cannot be an axis here, since the compiler decides it")
+    read = {name for each in (*sheet.where, *sheet.formulas.values()) for name in each.names}
+    if unused := [key for key in estimates if key not in read and not sheet.read_by_all.outputs]:
         warnings.warn(
-            f"only the conditions read the estimates of {' and '.join(estimates)}; the table has"
-            " the compiler's counts, and LDS that the launch adds goes in `dynamic_lds=`",
+            f"no condition reads the estimate of {' or '.join(unused)}, so it is not used:"
+            " the table has the compiler's counts. Give LDS that the launch adds as `dynamic_lds=`",
             stacklevel=3,
         )
     conditions = [each.text for each in sheet.where] + [f"{x} <= {MAX_WG_SIZE}" for x in size]

@@ -136,6 +136,9 @@ def test_a_build_that_no_longer_fits_fails(cli):
     ("old", "new"),
     [
         ("_Z1kIfEvPT_", "_Z1kIfEvPT_i"),
+        ("_Z1kILi3EEvPf", "_Z1kILi3ELb1EEvPf"),
+        ("_Z1kI1AIiELb1EEvPf", "_Z1kI1AIiEEvPf"),
+        ("_Z1kPf", "_Z1kIfEvPT_"),
         ("_ZL1kPf.static.0a1b", "_ZL1kPfi.static.ffe2"),
         ("k.intern.0a1b", "k.intern.77"),
         ("__omp_offloading_fd00_1_main_l20", "__omp_offloading_801_2b_main_l24"),
@@ -146,6 +149,16 @@ def test_a_kernel_pairs_across_a_change_of_its_symbol(old, new):
     assert changes(saved({"kernel": old}), saved({"kernel": new, "vgprs": 128})) == [
         ("worse", 8, 4)
     ]
+
+
+def test_an_instance_pairs_only_with_one_that_extends_its_arguments():
+    old = saved({"kernel": "_Z1kILi3EEvPf"}, {"kernel": "_Z1kILi4EEvPf"})
+    new = saved(
+        {"kernel": "_Z1kILi3ELb0EEvPf"},
+        {"kernel": "_Z1kILi3ELb1EEvPf", "vgprs": 128},
+        {"kernel": "_Z1kILi42EEvPf", "vgprs": 256},
+    )
+    assert changes(old, new) == [("added", None, 2), ("added", None, 4), ("removed", 8, None)]
 
 
 def test_overloads_and_regions_keep_their_own_partners():

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from occsweep.sources.symbols import demangle, without_parameters
 _OPENMP = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.*)_(l\d+\w*)")
 # -fgpu-rdc, LTO and -funique-internal-linkage-names add a hash of the path to a local symbol.
 _HASH = re.compile(r"\.(?:intern|static|anon|llvm|__uniq)\.[0-9a-f]+")
+_ARGUMENT = re.compile("[<,]")
 
 
 class Kernel(NamedTuple):
@@ -43,21 +43,35 @@ class Pairing:
 
 def pair(old: Group, new: Group) -> Pairing:
     """By symbol, and then by what is left of a name without its parameters and hashes."""
-    found, names = Pairing(), cache(_stable_names)
+    found = Pairing()
     rest = _pair_by(old, new, attrgetter("symbol"), [], found)
     if all(rest):
-        rest = _pair_by(*rest, lambda k: names(k.symbol)[0], [lambda k: names(k.symbol)], found)
+        names = {symbol: _names(symbol) for symbol in {k.symbol for side in rest for k in side}}
+        families = _families({stem for stem, _ in names.values()})
+        clues: list[Clue] = [lambda k: names[k.symbol][0], lambda k: names[k.symbol]]
+        rest = _pair_by(*rest, lambda k: families[names[k.symbol][0]], clues, found)
     found.removed, found.added = (sorted(each.row for each in side) for side in rest)
     return found
 
 
-def _stable_names(symbol: str) -> tuple[str, str]:
-    """Without the hashes of its path: a kernel's name without parameters, and its whole name."""
+def _names(symbol: str) -> tuple[str, str]:
+    """Without its path's hashes: a stem like `scan<float, 3`, and the whole name."""
     symbol, line = _HASH.sub("", symbol), ""
     if region := _OPENMP.fullmatch(symbol):
         symbol, line = region.groups()
     name = demangle(symbol)
-    return without_parameters(name), name + line
+    return without_parameters(name).removeprefix("void ").removesuffix(">").rstrip(), name + line
+
+
+def _families(stems: set[str]) -> dict[str, str]:
+    """For each stem, the shortest that it only adds template arguments to, or else itself."""
+    lengths = set(map(len, stems))
+
+    def shortest(stem: str) -> str:
+        ends = (match.start() for match in _ARGUMENT.finditer(stem))
+        return next((stem[:end] for end in ends if end in lengths and stem[:end] in stems), stem)
+
+    return {stem: shortest(stem) for stem in stems}
 
 
 def _pair_by(old: Group, new: Group, name: Clue, clues: list[Clue], found: Pairing) -> Sides:

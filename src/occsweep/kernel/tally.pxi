@@ -13,11 +13,12 @@ def tally(const int[::1] before, const int[::1] after):
         raise ValueError(f"{before.shape[0]} figures cannot be compared with {count}")
     for start in range(0, count, STREAMING_ROWS):  # so that 32 bits hold each sum
         total = rounded = rose = fell = zero = 0
-        for i in range(start, min(start + STREAMING_ROWS, count)):
-            total += after[i]
-            rounded += (after[i] + 3) >> 2
-            rose += after[i] > before[i]
-            fell += after[i] < before[i]
-            zero += after[i] == 0
+        with nogil:
+            for i in range(start, min(start + STREAMING_ROWS, count)):
+                total += after[i]
+                rounded += (after[i] + 3) >> 2
+                rose += after[i] > before[i]
+                fell += after[i] < before[i]
+                zero += after[i] == 0
         sums = [x + y for x, y in zip(sums, (total, rounded, rose, fell, zero))]
     return sums

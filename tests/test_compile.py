@@ -165,7 +165,8 @@ def test_the_command_takes_a_definition_but_no_command_from_it(cli):
     assert calls() == [["gfx942", "-DBM=32", "--help", "--"]]
     assert run.out.splitlines()[1].split()[:4] == ["32", "gfx942", "4", "128"]
     assert "estimate" not in run.err
-    unread = cli("compile", "--target=gfx942", "--axis=BM=32", "--lds=BM", "--", *ALL)
+    Path("s.toml").write_text(space.replace("launchable = true", ""))
+    unread = cli("compile", "s.toml", "--", *ALL)
     assert "no condition reads the estimate of lds" in unread.err
     for text, message in [
         ('command = ["sh"]\n' + space, "unknown key 'command'"),

@@ -94,6 +94,12 @@ def test_two_builds_with_dynamic_lds_are_compared_with_any_amount():
     assert "worse" not in occsweep.diff(new, old)["change"].to_pylist()
 
 
+def test_dynamic_lds_in_both_builds_is_never_unclear():
+    """With 130 VGPRs, one workgroup fits whatever its LDS, so that figure is exact."""
+    old, new = (saved(TAKES_LDS | {"wg_size": 512, "vgprs": n}) for n in (130, 128))
+    assert (changes(old, new), changes(new, old)) == ([("better", 2, 4)], [("worse", 4, 2)])
+
+
 def test_lds_that_is_gone_from_a_log_may_be_dynamic():
     old, new = (saved(LOGGED | {"lds": n, "recorded": "lds_use=unseen"}) for n in (16384, 0))
     assert changes(old, new, wg_size=256) == [("unclear", 4, 8)]

@@ -196,13 +196,6 @@ class KernelTable:
     def _open_counts(self) -> list[str]:
         return [key for key in self.most if key != "wg_size"]
 
-    def has_ranges(self) -> Flags:
-        """Which rows may have an open count or mode."""
-        found = np.full(len(self), bool(self.other_modes))
-        for key in self._open_counts():
-            found |= self.most[key] != NONE
-        return found
-
     def least_favourable(self) -> Kernels:
         """The kernels with every open count at its top, and in CU mode if they may be."""
         targets = self.other_modes.get(BITS["cu_mode"], self.kernels.targets)

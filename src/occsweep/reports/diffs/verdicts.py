@@ -12,7 +12,7 @@ from occsweep.reports.diffs import launches
 from occsweep.reports.diffs.pairing import Pairing
 from occsweep.reports.inspect import advice_for
 from occsweep.rows.arrays import Counts, Flags, to_counts
-from occsweep.rows.ranges import KernelTable, Waves, waves_per_simd, with_counts
+from occsweep.rows.ranges import BITS, KernelTable, Waves, waves_per_simd, with_counts
 from occsweep.rows.route import Kernels, results
 from occsweep.sources.compiled.table import KERNEL_INPUTS, with_launch
 
@@ -132,6 +132,14 @@ class _Residency(NamedTuple):
     dynamic_lds: Counts
 
 
+def _open_inputs(build: KernelTable) -> Counts:
+    """The bits of each kernel's open inputs, but for its size."""
+    found = build.counts("open_cu_mode") * BITS["cu_mode"]
+    for key in build.most.keys() - {"wg_size"}:
+        found |= (build.most[key] != NONE) * BITS[key]
+    return found
+
+
 def _residency(old: KernelTable, new: KernelTable) -> _Residency:
     largest = np.minimum(launches.open_sizes(old), launches.open_sizes(new))
 
@@ -146,12 +154,12 @@ def _residency(old: KernelTable, new: KernelTable) -> _Residency:
     size = np.max([size, lds_size, losing(new.kernels, old.kernels, ~lost)[1]], axis=0)
 
     old_least, new_least = old.least_favourable(), new.least_favourable()
-    was_bound, _ = losing(old.kernels, old_least, old.has_ranges())
-    is_bound, _ = losing(new.kernels, new_least, new.has_ranges())
+    was_open, is_open = _open_inputs(old), _open_inputs(new)
     # A fall from an upper bound to an exact figure is a loss only if it falls below the range.
-    doubtful = lost & was_bound & ~is_bound
+    doubtful, _ = losing(old.kernels, old_least, lost & (was_open & ~is_open != 0))
     doubtful &= ~losing(old_least, new.kernels, doubtful)[0]
-    widened = (is_bound & ~was_bound) | losing(old_least, new_least, is_bound & ~lost)[0]
+    widened, _ = losing(new.kernels, new_least, is_open & ~was_open != 0)
+    widened |= losing(old_least, new_least, ~lost & (is_open != 0))[0]
     return _Residency(lost & ~doubtful, doubtful | (widened & ~lost), size, dynamic)
 
 

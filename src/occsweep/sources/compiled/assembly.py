@@ -29,8 +29,8 @@ _ASSIGNMENT = re.compile(
 )
 # The directives that matter, labels, and the instructions that may touch LDS or call a function.
 _OF_INTEREST = re.compile(
-    r"\s*(?:\.(?:amd|end|set|equ|if|else|macro|rept|irp|include|asciz|type)|[^\s.:]\S*:"
-    r"|ds_|s_swap|s_call|s_getreg|tensor_|\w+_async_)"
+    r"\s*+(?:\.(?:amd|end|set|equ|if|else|macro|rept|irp|include|asciz|type)|[^\s.:][^\s:]*+:"
+    r"|ds_|s_swap|s_call|s_getreg|tensor_|(?:global|cluster)_(?:load|store)_async)"
 )
 _USES_LDS = re.compile(
     r"(?:\S+:\s*)?(?:ds_(?!swizzle|b?permute|nop)(?!.*\sgds\b)|\w+_(?:to|from)_lds"

@@ -155,21 +155,24 @@ class Elf:
         """A kernel that has no LDS of its own, and whose code uses some, gets it at its launch."""
         if all(each.states_lds for each in kernels):
             return kernels
+        self._of_type(_PROGBITS)  # which refuses sections that overlap
         generation = facts.target(kernels[0].target).generation
         spans = self._code_spans({k.kernel: functions.get(k.kernel) for k in kernels})
 
-        @cache
-        def scan(span: Span) -> machine_code.Code:
-            return machine_code.scan(self._read(span, "a kernel's code"), generation)
+        section = cache(lambda index: memoryview(self.content(self._sections[index]).read()))
+
+        def code_in(span: Span) -> memoryview:
+            return section(span.section)[span.start : span.start + span.size]
 
         @cache
         def other_code_uses_lds() -> bool:
-            return any(scan(span).uses_lds for span in self._code_outside(set(spans.values())))
+            code = b"".join(map(code_in, self._code_outside(set(spans.values()))))
+            return machine_code.scan(code, generation).uses_lds
 
         def uses_lds(name: str) -> bool:
             if name not in spans:
                 return other_code_uses_lds()
-            code = scan(spans[name])
+            code = machine_code.scan(code_in(spans[name]), generation)
             return code.uses_lds or (code.has_calls and other_code_uses_lds())
 
         return [
@@ -192,7 +195,6 @@ class Elf:
 
     def _code_outside(self, spans: set[Span]) -> Iterator[Span]:
         """The device functions, which may have no symbols."""
-        self._of_type(_PROGBITS)  # which refuses sections that overlap
         reached = {
             index: 0
             for index, section in enumerate(self._sections)
@@ -232,16 +234,14 @@ class Elf:
                 name = names[start : end - 3 * is_descriptor].decode(errors="replace")
                 if name in (descriptors if is_descriptor else functions):
                     continue
+                section = self._section(index, name)
                 # In an unlinked object a symbol's value is already relative to its section.
-                at = value - (0 if self._type == _ET_REL else self._section(index, name).address)
+                at = value - (0 if self._type == _ET_REL else section.address)
                 if is_descriptor:
-                    descriptors[name] = self._read(Span(index, at, _DESCRIPTOR.size), name)
-                else:
+                    descriptors[name] = self.content(section).exactly(at, _DESCRIPTOR.size, name)
+                elif 0 <= at <= section.size and section.type == _PROGBITS:
                     functions[name] = Span(index, at, size)
         return descriptors, functions
-
-    def _read(self, span: Span, what: str) -> bytes:
-        return self.content(self._section(span.section, what)).exactly(span.start, span.size, what)
 
     def _section(self, index: int, what: str) -> Section:
         if index >= len(self._sections):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_STEP = 1 << 14  # words, so that a search stays in the cache and can stop early
+_STEP = 1 << 13  # words, so that a search stays in the cache and can stop early
 _DS = 0xFC000000, 0xD8000000
 
 
@@ -53,7 +53,7 @@ class Code(NamedTuple):
     has_calls: bool  # looked for only until a use of LDS is found
 
 
-def scan(data: bytes, generation: int) -> Code:
+def scan(data: bytes | memoryview, generation: int) -> Code:
     words = np.frombuffer(data, "<u4", len(data) // 4)
     opcodes, has_calls = _OPCODES[generation], False
     start = 0  # of the last instruction that was reached
@@ -96,8 +96,7 @@ def _matches(words: np.ndarray, generation: int) -> Iterator[int]:
     masks, values = _patterns(generation)
     for start in range(0, len(words), _STEP):
         found = words[start : start + _STEP] & masks == values
-        if found.any():
-            yield from (start + found.any(axis=0).nonzero()[0]).tolist()
+        yield from (start + np.logical_or.reduce(found).nonzero()[0]).tolist()
 
 
 def _next_start(words: np.ndarray, known: int, at: int, generation: int) -> int:

@@ -146,13 +146,18 @@ def count(value: Any, what: str) -> int:
 
 def without_arguments(entry: dict[Any, Any]) -> dict[Any, Any]:
     """Any mapping of the metadata, but for a kernel's arguments that do not bear on occupancy."""
-    if isinstance(arguments := entry.get(".args"), list):
-        entry[".args"] = [
-            each
-            for each in arguments
-            if isinstance(each, dict) and each.get(".value_kind") in _DYNAMIC_LDS
-        ]
+    if ".args" in entry:
+        entry[".args"] = _lds_arguments(entry)
     return entry
+
+
+def _lds_arguments(entry: Mapping[Any, Any]) -> list[Any]:
+    arguments = entry.get(".args")
+    return [
+        each
+        for each in (arguments if isinstance(arguments, list) else ())
+        if type(each) is dict and each.get(".value_kind") in _DYNAMIC_LDS
+    ]
 
 
 def kernel_entries(metadata: Any) -> dict[str, Mapping[str, Any]]:
@@ -225,7 +230,7 @@ def combine(name: str, descriptor: Descriptor, entry: Mapping[str, Any]) -> Comp
     dynamic_stack = entry.get(
         ".uses_dynamic_stack"
     )  # text in assembly, and absent before version 5
-    is_dynamic = bool(without_arguments(dict(entry)).get(".args"))
+    is_dynamic = bool(_lds_arguments(entry))
     return Compiled(
         kernel=name,
         target=target.name,

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import occsweep
-from occsweep.rows.files import write_table
+from occsweep.rows.output_files import write_table
 from timing import best_times, heading, rate
 
 ROWS = 4_000_000

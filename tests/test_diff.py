@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import occsweep
 from compiled_files import FIELD, assembly
-from occsweep.rows.files import SUFFIXES, write_table
+from occsweep.rows.output_files import SUFFIXES, write_table
 from support import COMMAND, RECORDED, SAMPLES
 
 OLD, NEW = SAMPLES / "diff" / "old.hsaco", SAMPLES / "diff" / "new.hsaco"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import occsweep
-from occsweep.rows.files import check_folder, check_output, whole_file, write_table
+from occsweep.rows.output_files import check_folder, check_output, whole_file, write_table
 
 TABLE = pa.table({"a": [1]})
 

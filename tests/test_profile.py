@@ -19,7 +19,7 @@ import occsweep
 import slow
 from occsweep.cli.short_names import short_names
 from occsweep.sources.profiles import tally
-from occsweep.sources.profiles.distinct import Numbering, SeenKeys
+from occsweep.sources.profiles.distinct import DistinctValues, SeenKeys
 from support import SAMPLES
 
 
@@ -87,7 +87,7 @@ def test_a_shuffled_counter_table_against_its_dispatches(seed):
 
 @given(st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=12), max_size=20))
 def test_each_key_is_new_once(batches):
-    seen, rows, known = SeenKeys(), Numbering(), []
+    seen, rows, known = SeenKeys(), DistinctValues(), []
     for batch in batches:
         firsts = [i for i, key in enumerate(batch) if key not in known + batch[:i]]
         known += [batch[i] for i in firsts]
@@ -100,7 +100,7 @@ def test_each_key_is_new_once(batches):
 
 def test_rows_with_more_combinations_than_an_integer_holds():
     values = np.random.default_rng(0).integers(0, 999, (12, 2000))
-    numbers, _ = Numbering().of_rows([pa.chunked_array([row, row]) for row in values])
+    numbers, _ = DistinctValues().of_rows([pa.chunked_array([row, row]) for row in values])
     assert numbers.tolist() == [*range(2000)] * 2
 
 

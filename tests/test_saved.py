@@ -13,7 +13,7 @@ import pytest
 import occsweep
 from compiled_files import FIELD, assembly, read_build
 from occsweep.reports.inspect import advice_for
-from occsweep.rows.files import SUFFIXES, write_table
+from occsweep.rows.output_files import SUFFIXES, write_table
 from support import COMMAND, RECORDED, SAMPLES
 
 # What the first release saved for gfx942.hsaco and gfx942.log.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import occsweep
 import slow
-from occsweep.rows.files import write_table
+from occsweep.rows.output_files import write_table
 from support import SAMPLES
 
 OBJECT = SAMPLES / "gfx942.hsaco"

@@ -4,6 +4,9 @@ Anything else that is wrong with an argument or a file is a plain `ValueError` o
 A message names a keyword in backticks, as in `target=`, which the command turns into its flag.
 """
 
+from importlib import import_module
+from types import ModuleType
+
 
 class BadValue(ValueError):
     """A value that no kernel can have. `row` counts from 0, and is None for a scalar."""
@@ -26,3 +29,15 @@ class MissingExtra(ModuleNotFoundError):
 
 def place(column: str, row: int | None) -> str:
     return column if row is None else f"{column}, row {row}"
+
+
+def need(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra provides it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"this needs {error.name}, from occsweep's {extra!r} extra:"
+            f' run `pip install ".[{extra}]"` in a clone of occsweep',
+            name=error.name,
+        ) from None

@@ -11,7 +11,7 @@ from occsweep.cli import common, reading
 from occsweep.cli.show import print_tables
 from occsweep.kernel.columns import OUTPUTS, Policy
 from occsweep.reports.annotate import Annotated, annotating
-from occsweep.rows.files import write_file
+from occsweep.rows.output_files import write_file
 from occsweep.sources.tables.cells import is_text, strings
 from occsweep.sources.tables.header import normal
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel import Occupancy, kernel_for
-from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import Policy
 from occsweep.kernel.single import WavesPerEu, occupancy, register_limits, waves_per_eu
+from occsweep.kernel.values import why_blocked
 from occsweep.text import printable
 
 _LIMIT_NAMES = {"wg_lds": "workgroup size / LDS", "vgprs": "VGPRs", "sgprs": "SGPRs"}

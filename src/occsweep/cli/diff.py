@@ -11,7 +11,7 @@ from occsweep.cli import common, markdown, reading
 from occsweep.cli.show import print_tables
 from occsweep.reports.diffs.diff import Comparison, compare
 from occsweep.reports.diffs.verdicts import CHANGES, TESTS
-from occsweep.rows.files import check_output, write_table
+from occsweep.rows.output_files import check_output, write_table
 from occsweep.text import counted
 
 ERROR_STATUS = 2  # since 1 means a regression

@@ -13,7 +13,7 @@ from occsweep.cli.show import emit, print_tables
 from occsweep.reports.inspect import advice_for, figures
 from occsweep.rows.advice import Advice
 from occsweep.rows.arrays import Flags, from_numpy, from_values, to_counts
-from occsweep.rows.files import check_output
+from occsweep.rows.output_files import check_output
 from occsweep.rows.ranges import KernelTable, any_unknown, output_columns, waves_per_simd
 from occsweep.rows.route import resident_occupancy
 from occsweep.sources.opener import read_compiled

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
-from occsweep.rows.files import write_file
+from occsweep.rows.output_files import write_file
 from occsweep.text import printable
 
 

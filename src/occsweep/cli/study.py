@@ -14,7 +14,7 @@ from occsweep.pictures import canvas
 from occsweep.pictures.findings import is_held_by_grids, plot_study, weighting
 from occsweep.reports.studies.study import study
 from occsweep.reports.studies.workload import Weight
-from occsweep.rows.files import check_output
+from occsweep.rows.output_files import check_output
 from occsweep.sweeps.definition import definition_in
 
 _FROM_A_DEFINITION = ("target", "vary", "weight", "cost", "where", "what_if", "llvm", "threads")

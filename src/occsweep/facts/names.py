@@ -32,6 +32,18 @@ _DECORATION = re.compile(
     rf"\b(?:{'|'.join(DECORATIONS)}|\d+ ?gb)\b|\bw/ .*|\brx|[^a-z0-9]", re.ASCII
 )
 PATTERNS = {"mode": _MODE, "triple": _TRIPLE, "feature": _FEATURE, "decoration": _DECORATION}
+# The processors that run each generic build (AMDGPUUsage, "AMDGPU Generic Processors").
+_MEMBERS = {
+    "gfx9-generic": r"gfx90[02469c]",
+    "gfx9-4-generic": r"gfx942|gfx950",
+    "gfx10-1-generic": r"gfx101\d",
+    "gfx10-3-generic": r"gfx103\d",
+    "gfx11-generic": r"gfx11[05]\d",
+    "gfx11-7-generic": r"gfx117\d",
+    "gfx12-generic": r"gfx120\d",
+    "gfx12-5-generic": r"gfx125\d",
+    "gfx13-generic": r"gfx13\d\d",
+}
 
 
 @cache
@@ -281,3 +293,7 @@ def _expand(word: TargetLike, llvm: int | None, extra: dict[str, Target]) -> lis
                 raise ValueError(f"no target of LLVM {check_release(llvm)} matches {word!r}")
             return found
     return [target(word, llvm=llvm)]
+
+
+def is_generic_for(generic: str, processor: str) -> bool:
+    return generic in _MEMBERS and re.fullmatch(_MEMBERS[generic], processor) is not None

@@ -116,14 +116,14 @@ def _derived(real: Target, name: str, changes: dict[str, Any]) -> Target:
             f"LLVM {real.llvm} has a fixed table for SGPRs, which cannot follow"
             " sgpr_file, sgpr_granule or max_waves; use LLVM 23 or later"
         )
-    hardware = values_of(real.hardware) | _completed(real, real.hardware, changes)
+    hardware = values_of(real.hardware) | _with_consequences(real, real.hardware, changes)
     hardware.pop("compute_units", None)
     return replace(
         real,
         name=name,
         base=real.base or real.name,
         hardware=Facts(**hardware),
-        **_completed(real, real, changes),
+        **_with_consequences(real, real, changes),
     )
 
 
@@ -135,7 +135,7 @@ def _fact(key: str, value: Any) -> Any:
     return value.__index__() if hasattr(value, "__index__") and type(value) is not bool else value
 
 
-def _completed(real: Target, facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
+def _with_consequences(real: Target, facts: Facts, changes: dict[str, Any]) -> dict[str, Any]:
     """The changes to `facts`, with those that follow from them."""
     following = {}
     # A workgroup never addresses more than the pool's whole granules.

@@ -1,10 +1,10 @@
-"""What makes an input value valid, and the errors that say why one is not."""
+"""What makes an input value valid, and the words for why one is not, or cannot launch."""
 
 from numbers import Number
 from typing import Any, TypeVar
 
 from occsweep.errors import BadType, BadValue, place
-from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
+from occsweep.facts import MAX_REGISTER_CLASS, MAX_VALUE, MAX_WG_SIZE, Target
 from occsweep.kernel.columns import INPUTS
 
 T = TypeVar("T")
@@ -43,3 +43,21 @@ def check_value(column: str, value: Any, row: int | None = None) -> int:
 def reversed_range(wg_min: int, wg_size: int | None, row: int | None = None) -> BadValue:
     top = f"{MAX_WG_SIZE}, the top when wg_size is left out" if wg_size is None else wg_size
     return BadValue("wg_min", row, f"{wg_min} is above wg_size ({top}), so the range is reversed")
+
+
+def why_blocked(target: Target, blocked_by: str) -> str:
+    """The column `blocked_by` as a phrase, with the hardware's limits."""
+    hardware = target.hardware
+    has_agprs = hardware.agprs != "none"
+    vgprs = f"more than {hardware.vgpr_addressable} VGPRs"
+    if has_agprs and hardware.vgpr_addressable > MAX_REGISTER_CLASS:
+        vgprs += f" in all, or than {MAX_REGISTER_CLASS} beside AGPRs"
+    phrases = {
+        "wg_size": f"more than {MAX_WG_SIZE} threads in a workgroup",
+        "vgprs": vgprs,
+        "agprs": f"more than {MAX_REGISTER_CLASS} AGPRs" if has_agprs else f"{target} has no AGPRs",
+        "sgprs": f"more than {hardware.max_sgprs} SGPRs",
+        "lds": f"more than {hardware.lds_per_workgroup} bytes of LDS",
+        "no_room": f"a {target.unit} has no room for the waves and registers of a whole workgroup",
+    }
+    return "; ".join(phrases[name] for name in blocked_by.split("+"))

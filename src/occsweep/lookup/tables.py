@@ -15,7 +15,7 @@ from occsweep.kernel.single import register_limits
 from occsweep.lookup.boxes import boxes
 from occsweep.lookup.c_header import c_header
 from occsweep.lookup.explorer import explorer
-from occsweep.rows.files import PathLike, check_folder, whole_file, write_table
+from occsweep.rows.output_files import PathLike, check_folder, whole_file, write_table
 from occsweep.spaces.blocks import figures_on
 from occsweep.spaces.steps import step_ends
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from occsweep.extras import need
+from occsweep.errors import need
 from occsweep.kernel.columns import INPUTS
-from occsweep.rows.files import PathLike, whole_file
+from occsweep.rows.output_files import PathLike, whole_file
 from occsweep.spaces.axes import Numbers
 from occsweep.text import printable
 

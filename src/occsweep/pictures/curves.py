@@ -15,7 +15,7 @@ from occsweep.pictures import canvas
 from occsweep.pictures.subjects import Subject, file_subjects, given_subject
 from occsweep.rows.advice import PHRASES, Advice
 from occsweep.rows.evaluate import evaluate
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

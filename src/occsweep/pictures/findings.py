@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from occsweep.pictures import canvas
 from occsweep.reports.studies.trials import TODAY
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 from occsweep.text import counted, printable
 
 if TYPE_CHECKING:

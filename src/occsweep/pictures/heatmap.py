@@ -10,7 +10,7 @@ from occsweep.facts import Target, Targets, derive_targets, select
 from occsweep.kernel.columns import INPUTS, Policy, check_policy
 from occsweep.kernel.values import check_value, named_inputs
 from occsweep.pictures import canvas, levels
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 from occsweep.spaces.axes import AxisLike, Values
 from occsweep.spaces.blocks import Block, Numbering
 from occsweep.spaces.buffers import as_numpy

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from occsweep.facts import TargetLike
 from occsweep.kernel.columns import ColumnChoice, Policy, check_policy
-from occsweep.rows.files import PathLike, check_output, write_file
+from occsweep.rows.output_files import PathLike, check_output, write_file
 from occsweep.rows.ranges import KernelTable, output_columns
 from occsweep.rows.route import plain_output_schema
 from occsweep.sources.files import Source, errors_with_path, shown

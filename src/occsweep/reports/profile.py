@@ -9,10 +9,10 @@ import pyarrow as pa
 from occsweep.errors import BadValue
 from occsweep.facts import TargetLike
 from occsweep.kernel.values import check_value
-from occsweep.reports.launches import best_fill, grids_of, kernel_names, names_apart
+from occsweep.reports.filling import best_fill, grids_of, kernel_names, names_apart
 from occsweep.rows.advice import advise
 from occsweep.rows.arrays import from_counts
-from occsweep.rows.files import PathLike, check_output, write_table
+from occsweep.rows.output_files import PathLike, check_output, write_table
 from occsweep.rows.ranges import BITS, KernelTable, unknown_column
 from occsweep.rows.route import resident_occupancy
 from occsweep.sources.files import Source

@@ -15,7 +15,7 @@ from typing import IO, Any, Literal, NamedTuple, Protocol, get_args
 import pyarrow as pa
 
 from occsweep.errors import BadType
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 from occsweep.sources import archives
 from occsweep.sources.compiled import assembly, logs
 from occsweep.sources.tables.header import is_header

@@ -26,10 +26,10 @@ from occsweep.sources.compiled.table import KERNEL_INPUTS, SCHEMA, as_launched, 
 from occsweep.sources.files import STDIN, TABLE_KINDS, File, Source, errors_with_path, opened
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.launches import NoProfile, launches_in, tables_in
+from occsweep.sources.tables.chunked import Chunk, OtherContent
 from occsweep.sources.tables.formats import open_table
 from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.reader import TableReader
-from occsweep.sources.tables.records import Chunk, OtherContent
 
 Sources = Source | Iterable["Sources"]
 # A file with one of these in its name is GPU code, so it is an error if none is found.

@@ -9,7 +9,7 @@ from occsweep.errors import BadValue
 from occsweep.facts import Target, TargetLike
 from occsweep.facts.releases import check_release
 from occsweep.kernel.values import check_value
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 
 VgprCounts = Literal["full", "halved"]
 

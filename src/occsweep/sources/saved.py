@@ -25,8 +25,8 @@ from occsweep.sources.compiled.record import Compiled
 from occsweep.sources.compiled.table import KERNEL_INPUTS, RECORDED, SCHEMA, SIZE_SOURCES, TYPES
 from occsweep.sources.options import Options
 from occsweep.sources.tables import cells
+from occsweep.sources.tables.chunked import Chunk, errors_with_row
 from occsweep.sources.tables.header import normal
-from occsweep.sources.tables.records import Chunk, errors_with_row
 
 _SIGNS = {"kernel", "wg_size_source"}
 # Every release saves these.

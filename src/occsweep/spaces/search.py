@@ -34,7 +34,7 @@ _TESTING_TO_KEEPING = 0.05  # what it costs to test a point, against keeping one
 Box = Mapping[str, range]  # some positions on each axis
 
 
-class Piece(NamedTuple):
+class SolvedBox(NamedTuple):
     """The passing points in a box. They are the product of `tables`, each of which ascends."""
 
     box: Box
@@ -61,7 +61,7 @@ class Search:
         self.tested = 0
         self._faulty: set[Condition] = set()
 
-    def pieces(self, in_order: bool = False) -> Iterator[Piece]:
+    def pieces(self, in_order: bool = False) -> Iterator[SolvedBox]:
         """With `in_order`, their points come in the order of `itertools.product`."""
         whole = {name: range(length) for name, length in self.numbering.lengths.items()}
         return self._pieces(whole, in_order, {})
@@ -80,7 +80,7 @@ class Search:
                     passing(block.points(condition.space), [condition])
                 yield block
 
-    def _pieces(self, box: Box, in_order: bool, solved: Mapping[Any, Table]) -> Iterator[Piece]:
+    def _pieces(self, box: Box, in_order: bool, solved: Mapping[Any, Table]) -> Iterator[SolvedBox]:
         """`solved` has the tables of an enclosing box, some of which this one shares."""
         if not all(box.values()):
             return
@@ -110,7 +110,7 @@ class Search:
                 yield from self._pieces(part, in_order, known)
         else:
             unsettled = [each for each in self._conditions if each in self._faulty]
-            yield Piece(box, [self._merged(run) for run in runs], unsettled)
+            yield SolvedBox(box, [self._merged(run) for run in runs], unsettled)
 
     def _merged(self, tables: Sequence[Table]) -> Table:
         if len(tables) == 1:

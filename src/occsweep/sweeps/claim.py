@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from occsweep.rows.files import INCOMPLETE, SUCCESS
+from occsweep.rows.output_files import INCOMPLETE, SUCCESS
 from occsweep.sweeps import earlier
 from occsweep.sweeps.plan import Part, Plan
 from occsweep.sweeps.stamps import Stored

@@ -10,8 +10,7 @@ from typing import Any
 
 from pyarrow.fs import FileSystem
 
-from occsweep.errors import BadType
-from occsweep.extras import need
+from occsweep.errors import BadType, need
 from occsweep.sweeps.plan import Part
 from occsweep.sweeps.recipe import FORMAT_VERSION
 from occsweep.sweeps.runners import Advance, Written, batches, write_batch

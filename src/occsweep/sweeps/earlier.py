@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from occsweep import facts
-from occsweep.sweeps.plan import Group, Plan
+from occsweep.sweeps.plan import Plan, TargetGroup
 from occsweep.sweeps.recipe import identity
 from occsweep.sweeps.stamps import Stored
 from occsweep.version import __version__
@@ -26,7 +26,7 @@ def identities(plan: Plan) -> dict[str, set[str]]:
     return found | {plan.identity: {name for group in plan.groups for name in group.names}}
 
 
-def _as_in_0_2(plan: Plan, group: Group) -> dict[str, Any]:
+def _as_in_0_2(plan: Plan, group: TargetGroup) -> dict[str, Any]:
     described = dict(group.recipe.essentials)
     described.pop("wave_size_keeps_bytes", None)
     if "all" in plan.listed_columns and not {*plan.listed_columns} & {*_NOT_YET_IN_ALL}:
@@ -35,7 +35,7 @@ def _as_in_0_2(plan: Plan, group: Group) -> dict[str, Any]:
     return described
 
 
-def _names_in_0_2(group: Group) -> list[str]:
+def _names_in_0_2(group: TargetGroup) -> list[str]:
     """Products of one processor were one target, under its name."""
     return [facts.target(x.name).name if x.product else x.name for x in group.targets]
 

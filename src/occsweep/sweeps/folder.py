@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from filelock import FileLock, Timeout
 from pyarrow.fs import FileSystem, FileType, LocalFileSystem
 
-from occsweep.rows.files import INCOMPLETE, SUCCESS
+from occsweep.rows.output_files import INCOMPLETE, SUCCESS
 from occsweep.sweeps.claim import Claim, claim
 from occsweep.sweeps.plan import Plan
 from occsweep.sweeps.stamps import Stored, examine

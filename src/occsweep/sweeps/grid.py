@@ -7,7 +7,7 @@ from typing import Any
 from occsweep.spaces.blocks import Block, Numbering, Table
 from occsweep.spaces.conditions import passing
 from occsweep.spaces.points import Points
-from occsweep.spaces.search import Piece
+from occsweep.spaces.search import SolvedBox
 from occsweep.spaces.sheet import Reads, together
 from occsweep.spaces.steps import FOLLOWS, has_steps, step_starts
 from occsweep.spaces.variants import VARIANT
@@ -18,7 +18,7 @@ _SENT_POINTS = 1 << 14  # larger tables are found again where they are needed
 
 
 class Grid:
-    def __init__(self, recipe: Recipe, piece: Piece, numbering: Numbering) -> None:
+    def __init__(self, recipe: Recipe, piece: SolvedBox, numbering: Numbering) -> None:
         self.recipe, self.box, self.numbering, self.rows = recipe, piece.box, numbering, piece.size
         self._tables: list[Table] | None = piece.tables
         self._dimensions = [Dimension(table.axes, table.size) for table in piece.tables]

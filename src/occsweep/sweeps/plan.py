@@ -16,7 +16,7 @@ from occsweep.kernel.columns import (
 )
 from occsweep.kernel.values import check_value
 from occsweep.spaces.blocks import Table, blocks
-from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, Piece, Search
+from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, Search, SolvedBox
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space
 from occsweep.spaces.variants import VARIANT, Variants, Variation, parse_vary, variant
@@ -59,7 +59,7 @@ class Part(NamedTuple):
         return json.dumps(self.grid.recipe.described | {"occsweep_version": __version__} | own)
 
 
-class Group(NamedTuple):
+class TargetGroup(NamedTuple):
     """Targets that give the same rows."""
 
     recipe: Recipe
@@ -108,10 +108,10 @@ class Plan:
         by_product = is_sized and "compute_units" not in self.variation
         targets = select(names, llvm, what_ifs, by_product=by_product)
         self._limit, self._held, self.rows = min(max_rows, _MOST_ROWS), 0, 0
-        self.groups: list[Group] = []
+        self.groups: list[TargetGroup] = []
         for group in _alike(targets, self.variation, is_sized):
             recipe = Recipe(outline.on(Variants(group[0], self.variation), policy, floor), outputs)
-            self.groups.append(Group(recipe, group, list(self._grids(recipe, len(group)))))
+            self.groups.append(TargetGroup(recipe, group, list(self._grids(recipe, len(group)))))
         self._check_size("")
 
     def _grids(self, recipe: Recipe, copies: int) -> Iterator[Grid]:
@@ -129,7 +129,7 @@ class Plan:
                 grid.forget_tables()
             yield grid
         if not count:
-            yield Grid(recipe, Piece({}, [Table(("",), range(0))], []), search.numbering)
+            yield Grid(recipe, SolvedBox({}, [Table(("",), range(0))], []), search.numbering)
 
     def _check_size(self, qualifier: str) -> None:
         if self.rows > self._limit:
@@ -156,7 +156,7 @@ class Plan:
                 yield Part(grid, number, len(found), slabs, self.identity, content, group.names)
 
 
-def _by_variant(search: Search) -> Iterator[Piece]:
+def _by_variant(search: Search) -> Iterator[SolvedBox]:
     """Each variant has its own steps, so one with many rows is laid out alone."""
     for piece in search.pieces():
         first, *others = piece.tables

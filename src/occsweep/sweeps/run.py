@@ -11,7 +11,7 @@ import pyarrow as pa
 from occsweep.facts import Targets
 from occsweep.kernel.columns import ColumnChoice, Policy
 from occsweep.kernel.values import named_inputs
-from occsweep.rows.files import SUFFIXES, PathLike, write_file
+from occsweep.rows.output_files import SUFFIXES, PathLike, write_file
 from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.search import MAX_ROWS
 from occsweep.spaces.sheet import Define, Where

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.rows.arrays import from_ascii, from_numpy
-from occsweep.rows.files import PathLike, check_folder, check_output, write_table
+from occsweep.rows.output_files import PathLike, check_folder, check_output, write_table
 from occsweep.spaces.blocks import Block, Table, cuts
 from occsweep.spaces.buffers import as_numpy, spread
 from occsweep.spaces.variants import fact_fields
 from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.plan import Group, Plan
+from occsweep.sweeps.plan import Plan, TargetGroup
 
 _CHUNK = 1 << 17
 _LIMITERS = OUTPUTS["limited_by"].labels
@@ -35,7 +35,7 @@ def summarize(plan: Plan, out: PathLike | None) -> pa.Table:
     return table
 
 
-def _tables(group: Group) -> list[pa.Table]:
+def _tables(group: TargetGroup) -> list[pa.Table]:
     """One for each target."""
     variants = group.recipe.space.variants
     levels = max(each.max_waves for each in variants.each) + 1

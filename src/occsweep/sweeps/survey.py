@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
-from occsweep.rows.files import INCOMPLETE, SUCCESS
+from occsweep.rows.output_files import INCOMPLETE, SUCCESS
 
 # Like the two markers it is empty, since Polars refuses any other file that is not Parquet.
 LOCK = "_occsweep.lock"

@@ -18,7 +18,7 @@ from occsweep.kernel.columns import ColumnChoice
 from occsweep.kernel.values import check_value
 from occsweep.reports.inspect import schema_for
 from occsweep.rows.arrays import from_numpy, from_values
-from occsweep.rows.files import PathLike, check_output, whole_file, write_table
+from occsweep.rows.output_files import PathLike, check_output, whole_file, write_table
 from occsweep.rows.ranges import output_columns
 from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.sheet import Define, Where, check_names

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.columns import NONE, OUTPUTS, REQUEST_INPUTS
+from occsweep.kernel.values import why_blocked
 from occsweep.spaces.buffers import as_numpy, spread
 from occsweep.spaces.conditions import best_occupancy
 from occsweep.spaces.points import Points

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from occsweep.errors import BadType
 from occsweep.facts import TargetLike
 from occsweep.kernel.columns import NONE
-from occsweep.reports.diffs.launches import launched_alike
+from occsweep.reports.diffs.common_launches import launched_alike
 from occsweep.reports.diffs.pairing import Kernel, Pairing, pair
 from occsweep.reports.diffs.verdicts import Change, changes_between
 from occsweep.reports.inspect import figures

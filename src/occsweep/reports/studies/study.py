@@ -18,7 +18,7 @@ from occsweep.reports.studies.workload import (
     pieces_of,
     target_of,
 )
-from occsweep.rows.files import PathLike, check_output, write_table
+from occsweep.rows.output_files import PathLike, check_output, write_table
 from occsweep.rows.ranges import KernelTable
 from occsweep.sources.compiled.table import is_compiled
 from occsweep.sources.opener import Sources, read_kernels

@@ -12,7 +12,7 @@ import pyarrow as pa
 from occsweep.facts import Target
 from occsweep.kernel import tally
 from occsweep.kernel.columns import INPUTS, sets_of
-from occsweep.reports.launches import best_fill, names_apart, supplied_waves
+from occsweep.reports.filling import best_fill, names_apart, supplied_waves
 from occsweep.reports.studies.costs import COST, Candidate, Pricing, pareto_front
 from occsweep.reports.studies.workload import Piece, Weight, as_built, count_kernels, moved_to
 from occsweep.rows.arrays import Counts, to_numpy

@@ -11,7 +11,7 @@ import pyarrow as pa
 from occsweep import facts
 from occsweep.facts import MAX_WG_SIZE, Target
 from occsweep.kernel.columns import NONE, OUTPUTS
-from occsweep.reports.launches import grids_of, kernel_names
+from occsweep.reports.filling import grids_of, kernel_names
 from occsweep.rows.arrays import from_counts
 from occsweep.rows.ranges import KernelTable, with_counts
 from occsweep.sources.compiled.table import is_compiled

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from occsweep import facts
 from occsweep.facts import Target
-from occsweep.facts.generics import is_generic_for
+from occsweep.facts.names import is_generic_for
 from occsweep.sources.compiled.record import Compiled
 from occsweep.sources.options import Options
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 from occsweep.sources.compiled.record import count
 
 _MAX_JSON = 16 << 20

@@ -40,7 +40,7 @@ def _codes(columns: Sequence[pa.ChunkedArray]) -> Numbers:
     return _encoded(pa.chunked_array([codes]))[0]
 
 
-class Numbering:
+class DistinctValues:
     """Numbers the distinct values of a stream from 0, in order of first appearance."""
 
     def __init__(self) -> None:

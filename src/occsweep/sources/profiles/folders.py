@@ -13,8 +13,8 @@ from typing import NamedTuple
 from occsweep.sources.files import File, errors_with_path, is_new, opened, walk
 from occsweep.sources.options import Options
 from occsweep.sources.profiles.tally import LaunchColumns, Tally, is_profilers_header, tally
+from occsweep.sources.tables.chunked import OtherContent
 from occsweep.sources.tables.formats import open_table
-from occsweep.sources.tables.records import OtherContent
 
 _TABLE = re.compile(r"(.+)(\.(?:csv|tsv|parquet|db|json))(?:\.(?:gz|zst|xz|bz2))?")
 # The files of one run, best first. The first two hold all that the others do.

@@ -20,7 +20,7 @@ from occsweep.rows.ranges import KernelTable
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.files import File, errors_with_path
 from occsweep.sources.options import Options
-from occsweep.sources.profiles.distinct import Numbering
+from occsweep.sources.profiles.distinct import DistinctValues
 from occsweep.sources.profiles.folders import profiles_in
 from occsweep.sources.profiles.tally import (
     COUNTERS,
@@ -32,11 +32,11 @@ from occsweep.sources.profiles.tally import (
     tally,
 )
 from occsweep.sources.tables import cells
+from occsweep.sources.tables.chunked import Agent, Chunk, OpenTable, errors_with_row
 from occsweep.sources.tables.formats import in_memory, open_table
 from occsweep.sources.tables.gpus import sidecar_files
 from occsweep.sources.tables.header import is_saved_profile, normal
 from occsweep.sources.tables.reader import RECORDED, TableReader, Values, is_open_mode
-from occsweep.sources.tables.records import Agent, Chunk, OpenTable, errors_with_row
 
 INPUT_COLUMNS = ("wg_size", "vgprs", "agprs", "sgprs", "lds")
 _NUMBERS = {
@@ -136,7 +136,7 @@ def _tallies_in(folder: File, options: Options) -> Iterator[tuple[Tally | None, 
 
 def _grouped(tallies: Iterable[tuple[Tally | None, bool]], options: Options) -> pa.Table | None:
     """Each tally comes with whether an earlier one had the same dispatches."""
-    kernels = Numbering()
+    kernels = DistinctValues()
     counted: list[pa.Table] = []
     repeats: list[pa.Table] = []
     for found, is_repeat in tallies:
@@ -155,7 +155,7 @@ def _grouped(tallies: Iterable[tuple[Tally | None, bool]], options: Options) -> 
     groups = _summed(counted)
     measured = _measured(groups)
     if repeats:  # a group without a counter takes that of the same launch in another file
-        others, launches = _summed(repeats, _LAUNCH), Numbering()
+        others, launches = _summed(repeats, _LAUNCH), DistinctValues()
         theirs, ours = (launches.of_rows(t.select(_LAUNCH).columns)[0] for t in (others, groups))
         places = pc.index_in(pa.array(ours), pa.array(theirs))
         measured = pc.coalesce(measured, _measured(others).take(places))

@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from occsweep.sources.tables import records
-from occsweep.sources.tables.records import Agent, Chunk, OpenTable, OtherContent
+from occsweep.sources.tables.chunked import Agent, Chunk, OpenTable, OtherContent
 from occsweep.sources.window import Window
 
 _ROWS_PER_CHUNK = 1 << 14

@@ -14,11 +14,11 @@ from occsweep.facts import Target
 from occsweep.rows.targets import RowTargets
 from occsweep.sources.files import File
 from occsweep.sources.options import Options
-from occsweep.sources.profiles.distinct import Numbering, Numbers, SeenKeys, rows_of
+from occsweep.sources.profiles.distinct import DistinctValues, Numbers, SeenKeys, rows_of
 from occsweep.sources.tables import cells
 from occsweep.sources.tables import header as names
+from occsweep.sources.tables.chunked import Chunk, OpenTable, errors_with_row
 from occsweep.sources.tables.reader import TableReader
-from occsweep.sources.tables.records import Chunk, OpenTable, errors_with_row
 
 # From rocprofv3 and rocpd, rocprofv2 and rocprof-compute, and rocprof v1. The first found is used.
 _NAMES = {
@@ -261,7 +261,11 @@ class _Counter:
         self, columns: LaunchColumns, keys: Sequence[int], gpus_of: Callable[[pa.Table], RowTargets]
     ) -> None:
         self._columns, self._keys, self._gpus_of = columns, keys, gpus_of
-        self._names, self._shapes, self._streams = Numbering(), Numbering(), Numbering()
+        self._names, self._shapes, self._streams = (
+            DistinctValues(),
+            DistinctValues(),
+            DistinctValues(),
+        )
         self._seen = SeenKeys()
         # Each shape's first row: its keys, then the number of its name, which can be very long.
         self.shapes: list[Chunk] = []

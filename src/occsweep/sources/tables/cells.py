@@ -28,7 +28,7 @@ _GROUPED = re.compile(
 _NOT_FINITE = r"(?i)^[+-]?(?:nan|inf|infinity)$"  # as a counter is after a division by 0
 # Only LDS goes higher, so 85.333 VGPRs is a mean and 256.000 threads is 256.
 _MOST_COUNT = 4096
-# What rows.formats puts in a CSV's cell: a quote before a formula, and escapes for controls.
+# What rows.writers puts in a CSV's cell: a quote before a formula, and escapes for controls.
 _GUARD = r"^'[ \t\r]*[=@+\-\t\r]"
 _ESCAPE = r"\\x(0[0-8bcef]|[189][0-9a-f]|7f)"
 Marks = Literal["thousands", "decimals"]

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from occsweep.errors import BadValue
 from occsweep.kernel.columns import NONE
 from occsweep.sources.tables.cells import numbers
+from occsweep.sources.tables.chunked import Chunk, OpenTable, OtherContent
 from occsweep.sources.tables.header import normal
-from occsweep.sources.tables.records import Chunk, OpenTable, OtherContent
 
 MAX_TITLE_LINES = 100
 MAX_ROW_BYTES = 1 << 20

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from occsweep.sources.files import File
 from occsweep.sources.profiles.rocprofv3 import open_rocpd, read_json
+from occsweep.sources.tables.chunked import Chunk, OpenTable, OtherContent, numbered
 from occsweep.sources.tables.delimited import read_delimited
 from occsweep.sources.tables.header import vocabulary
-from occsweep.sources.tables.records import Chunk, OpenTable, OtherContent, numbered
 
 _CELLS_PER_BATCH = 1 << 20
 _BYTES_PER_BATCH = 16 << 20

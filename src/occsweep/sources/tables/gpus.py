@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from occsweep.errors import BadValue
 from occsweep.facts import Target
-from occsweep.rows.files import PathLike
+from occsweep.rows.output_files import PathLike
 from occsweep.rows.targets import RowTargets, encode, resolve_targets
 from occsweep.sources.files import opened, plain_name
 from occsweep.sources.options import Options
+from occsweep.sources.tables.chunked import Agent, unambiguous
 from occsweep.sources.tables.formats import open_table
 from occsweep.sources.tables.header import normal
-from occsweep.sources.tables.records import Agent, unambiguous
 
 _AGENTS, _SYSTEM = "agent_info.csv", "sysinfo.csv"
 # `rocpd convert` names its counters PREFIX_counter_collection_trace.csv.

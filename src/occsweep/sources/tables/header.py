@@ -130,7 +130,7 @@ def _listed(header: Sequence[str]) -> str:
 _V1 = {"wgr", "grd", "fbar", "obj"}
 
 
-class Layout(NamedTuple):
+class ProfilerLayout(NamedTuple):
     # The VGPR and Accum columns are a profiler's reading of the kernel descriptor.
     has_descriptor_vgprs: bool
     has_descriptor_sgprs: bool
@@ -148,7 +148,7 @@ class Layout(NamedTuple):
     wave32_may_be_filler: bool
 
 
-def layout_of(header: Sequence[str], used: Mapping[str, Sequence[int]]) -> Layout:
+def layout_of(header: Sequence[str], used: Mapping[str, Sequence[int]]) -> ProfilerLayout:
     names = set(map(normal, header))
     name = {key: normal(header[indices[0]]) for key, indices in used.items()}
     vgprs, agprs, lds = (name.get(key, "") for key in ("vgprs", "agprs", "lds"))
@@ -157,7 +157,7 @@ def layout_of(header: Sequence[str], used: Mapping[str, Sequence[int]]) -> Layou
     is_descriptor = is_profilers("vgprs", vgprs) and (vgprs != "vgpr" or is_v1)
     is_descriptor &= not agprs or is_profilers("agprs", agprs)
     is_allocated = lds in ("lds_block_size", "lds_per_workgroup") and not is_rocpd
-    return Layout(
+    return ProfilerLayout(
         has_descriptor_vgprs=is_descriptor,
         has_descriptor_sgprs=is_profilers("sgprs", name.get("sgprs", "")),
         has_accum=bool(agprs),

@@ -26,9 +26,9 @@ from occsweep.rows.targets import RowTargets, encode
 from occsweep.sources.files import File
 from occsweep.sources.options import Options
 from occsweep.sources.tables import cells, header, skews
+from occsweep.sources.tables.chunked import Chunk, OpenTable, errors_with_row
 from occsweep.sources.tables.gpus import TargetFinder
 from occsweep.sources.tables.header import layout_of
-from occsweep.sources.tables.records import Chunk, OpenTable, errors_with_row
 from occsweep.text import printable
 
 _MAIN_INPUTS = ("wg_size", "vgprs", "sgprs", "lds")

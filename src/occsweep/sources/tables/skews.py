@@ -16,7 +16,7 @@ from occsweep.kernel.columns import NONE
 from occsweep.rows.arrays import Counts, Flags
 from occsweep.rows.targets import RowTargets
 from occsweep.sources.options import VgprCounts
-from occsweep.sources.tables.header import Layout
+from occsweep.sources.tables.header import ProfilerLayout
 
 _LDS_BLOCK = 512
 # ACCUM_OFFSET counts 4s, and is read as 5 bits of its 6.
@@ -55,7 +55,7 @@ def _is_typed(vgprs: Counts) -> Any:
 class VgprEvidence:
     """What a whole table shows of how its VGPR counts were made, for each family of GPUs."""
 
-    def __init__(self, layout: Layout, told: VgprCounts | None) -> None:
+    def __init__(self, layout: ProfilerLayout, told: VgprCounts | None) -> None:
         self._layout, self._told = layout, told
         self._seen, self._halved, self._full = np.zeros((3, len(Family)), bool)
         self._is_edited = False

@@ -11,8 +11,8 @@ from triton import OutOfResources
 from triton.compiler.errors import CompileTimeAssertionFailure
 
 from occsweep.facts import Target
-from occsweep.kernel.advice import why_blocked
 from occsweep.kernel.single import occupancy
+from occsweep.kernel.values import why_blocked
 from occsweep.reports.inspect import inspect
 from occsweep.rows.evaluate import evaluate
 from occsweep.threads import run_all

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from occsweep.rows.formats import write_csv, write_json, write_parquet
+from occsweep.rows.writers import write_csv, write_json, write_parquet
 
 PathLike = str | os.PathLike[str]
 SUFFIXES = (".parquet", ".csv", ".tsv", ".json")

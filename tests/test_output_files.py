@@ -6,10 +6,12 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import occsweep
 from occsweep.rows.output_files import check_folder, check_output, whole_file, write_table
+from support import SAMPLES
 
 TABLE = pa.table({"a": [1]})
 
@@ -74,3 +76,21 @@ def test_only_what_a_spreadsheet_could_run_is_guarded(tmp_path):
     with (tmp_path / "out.csv").open() as file:
         cells = [row[0] for row in csv.reader(file)]
     assert cells == ["'=name", *same, *(f"'{cell}" for cell in guarded)]
+
+
+def test_inspect_and_diff_take_out(tmp_path):
+    old, new = SAMPLES / "diff" / "old.hsaco", SAMPLES / "diff" / "new.hsaco"
+    saved = tmp_path / "old.parquet"
+    assert occsweep.inspect(old, out=saved) == pq.read_table(saved)
+    changes = occsweep.diff(saved, new, out=tmp_path / "changes.parquet")
+    assert changes == pq.read_table(tmp_path / "changes.parquet") == occsweep.diff(old, new)
+    with pytest.raises(ValueError, match="also an input"):
+        occsweep.diff(saved, new, out=saved)
+
+
+def test_nanoseconds_are_kept(cli, tmp_path):
+    when = pa.array([1234567891], pa.timestamp("ns"))
+    pq.write_table(pa.table({"vgprs": [96], "when": when}), tmp_path / "in.parquet")
+    assert "00:00:01.234567891" in cli("annotate", tmp_path / "in.parquet", "--target=gfx942").out
+    occsweep.annotate(tmp_path / "in.parquet", target="gfx942", out=tmp_path / "out.json")
+    assert "00:00:01.234567891" in (tmp_path / "out.json").read_text()

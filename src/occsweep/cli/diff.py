@@ -62,8 +62,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         found = compare(args.old, args.new, args.ignore, options)
         if args.out:
-            check_output(args.out, options.inputs)
-            write_table(args.out, found.table)
+            write_table(args.out, found.table, options.inputs)
         failures = _failures(found.table, fatal)
         if args.markdown:
             _print_markdown(found, failures, len(problems))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import pyarrow as pa
 
 from occsweep.rows.output_files import write_file
+from occsweep.rows.writers import python_values
 from occsweep.text import printable
 
 
@@ -40,7 +41,7 @@ def print_tables(
 
     for table in tables:
         for batch in table.to_batches(10_000):
-            rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            rows = zip(*map(python_values, batch.columns), strict=True)
             for row in rows:
                 line = [_cell(value) for value in row]
                 if doubts >= 0 and row[doubts]:

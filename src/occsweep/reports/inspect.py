@@ -10,6 +10,7 @@ from occsweep.kernel.columns import NONE, ColumnChoice
 from occsweep.kernel.single import occupancy
 from occsweep.rows.advice import Advice, Usage, advise, with_padding
 from occsweep.rows.arrays import Counts
+from occsweep.rows.output_files import PathLike, check_output, write_table
 from occsweep.rows.ranges import KernelTable, output_columns
 from occsweep.rows.route import plain_output_schema
 from occsweep.sources.compiled.table import SCHEMA
@@ -18,7 +19,8 @@ from occsweep.sources.options import Options
 
 
 def inspect(
-    *paths: Sources,
+    *sources: Sources,
+    out: PathLike | None = None,
     target: TargetLike | None = None,
     wg_size: int | None = None,
     default_wg_size: int | None = None,
@@ -34,9 +36,11 @@ def inspect(
 
     Parameters
     ----------
-    paths
+    sources
         Files, archives, folders to walk, "-" for stdin, a file's content as bytes, or a table that
         this saved or returned.
+    out
+        A .parquet, .csv, .tsv or .json file to write the result to as well.
     target
         The GPU. It is the target of logs and of generic code, and picks among a file's targets.
         A what-if target also stands in for its base.
@@ -65,7 +69,12 @@ def inspect(
         llvm=llvm,
         on_error=on_error,
     )
-    return figures(read_compiled(paths, options), chosen)
+    if out is not None:
+        check_output(out)
+    table = figures(read_compiled(sources, options), chosen)
+    if out is not None:
+        write_table(out, table, options.inputs)
+    return table
 
 
 def schema_for(columns: tuple[str, ...]) -> pa.Schema:

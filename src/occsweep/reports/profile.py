@@ -109,8 +109,7 @@ def ranked(source: Source, options: Options, top: int | None, out: PathLike | No
     launches = read_launches(source, options)
     result = _figures(launches.take(np.arange(len(launches))[:top]))
     if out is not None:
-        check_output(out, options.inputs)
-        write_table(out, result)
+        write_table(out, result, options.inputs)
     return result
 
 

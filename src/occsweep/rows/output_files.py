@@ -100,5 +100,7 @@ def write_file(path: PathLike, schema: pa.Schema, tables: Iterable[pa.Table]) ->
             write_csv(file, schema, tables, "\t" if suffix == ".tsv" else ",")
 
 
-def write_table(path: PathLike, table: pa.Table) -> None:
+def write_table(path: PathLike, table: pa.Table, inputs: Iterable[PathLike] = ()) -> None:
+    """`inputs` are the files that the table was read from."""
+    check_output(path, inputs)
     write_file(path, table.schema, [table])

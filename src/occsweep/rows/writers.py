@@ -87,6 +87,13 @@ def write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) ->
     file.write(b"\n]\n")
 
 
+def python_values(column: pa.Array) -> list[Any]:
+    """Python's own types cannot hold nanoseconds, so those come as text."""
+    is_too_fine = getattr(column.type, "unit", None) == "ns"
+    values: list[Any] = (column.cast(pa.string()) if is_too_fine else column).to_pylist()
+    return values
+
+
 def _json_values(column: pa.Array) -> tuple[pa.Array, str]:
     """Each value's text, and the quote that is still to be put around them all."""
     if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string():
@@ -110,7 +117,7 @@ def _json_values(column: pa.Array) -> tuple[pa.Array, str]:
             quote = _scalar('"')
             return pc.binary_join_element_wise(quote, column, quote, _scalar("")), ""
         return column, '"'
-    texts = [json.dumps(value, default=str) for value in column.to_pylist()]
+    texts = [json.dumps(value, default=str) for value in python_values(column)]
     finite = (json.dumps(json.loads(text, parse_constant=str)) for text in texts)
     return from_ascii(list(finite)), ""
 

@@ -18,6 +18,7 @@ from occsweep.reports.diffs.common_launches import launched_alike
 from occsweep.reports.diffs.pairing import Kernel, Pairing, pair
 from occsweep.reports.diffs.verdicts import Change, changes_between
 from occsweep.reports.inspect import figures
+from occsweep.rows.output_files import PathLike, check_output, write_table
 from occsweep.rows.ranges import KernelTable, waves_per_simd
 from occsweep.sources.compiled.choice import Choice
 from occsweep.sources.compiled.table import KERNEL_INPUTS
@@ -38,6 +39,7 @@ def diff(
     old: Sources,
     new: Sources,
     *,
+    out: PathLike | None = None,
     ignore: str | Iterable[str] = (),
     target: TargetLike | None = None,
     wg_size: int | None = None,
@@ -56,6 +58,8 @@ def diff(
     ----------
     old, new
         Anything that `inspect` reads, such as a table that it saved, or a list of those.
+    out
+        A .parquet, .csv, .tsv or .json file to write the result to as well.
     ignore
         Patterns like "debug_*", for the symbols or names of kernels to leave out.
     target
@@ -78,7 +82,11 @@ def diff(
         llvm=llvm,
         on_error=on_error,
     )
+    if out is not None:
+        check_output(out)
     found = compare(old, new, ignore, options)
+    if out is not None:
+        write_table(out, found.table, options.inputs)
     for message in found.warnings:
         warnings.warn(message, stacklevel=2)
     return found.table

@@ -23,7 +23,7 @@ import ijson  # type: ignore[import-untyped]
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from occsweep.sources.tables import records
+from occsweep.sources.tables import chunked
 from occsweep.sources.tables.chunked import Agent, Chunk, OpenTable, OtherContent
 from occsweep.sources.window import Window
 
@@ -90,12 +90,12 @@ def dispatch_source(
         longest = max((len(symbol.name or "") for symbol in symbols.values()), default=0)
         size = min(_ROWS_PER_CHUNK, _NAME_BYTES_PER_CHUNK // (longest + 1) + 1)
         tables = map(table, batches(size))
-        return records.numbered(t if indices is None else t.select(indices) for t in tables)
+        return chunked.numbered(t if indices is None else t.select(indices) for t in tables)
 
     loaded = None
     if len(processors := {agent.processor for _, agent in named}) == 1:
         loaded = symbol_table.append_column("target", pa.repeat(*processors, len(symbol_table)))
-    return OpenTable(schema, read, records.unambiguous(named), loaded)
+    return OpenTable(schema, read, chunked.unambiguous(named), loaded)
 
 
 def _without_bad_accum(symbols: list[Symbol]) -> list[Symbol]:

@@ -405,3 +405,13 @@ def test_a_restriction_fails_only_where_it_is_asked():
     assert (fits(2), fits(1)) == (True, False)
     with pytest.raises(ZeroDivisionError):
         fits(0)
+
+
+def test_a_range_of_sizes_may_end_above_the_limit():
+    (kept,) = occsweep.prune_space("MI300X", {"wg_min": [64, 1025], "wg_size": [2048]})
+    assert kept.to_pylist() == [{"wg_min": 64, "wg_size": 2048}]
+
+
+@pytest.mark.parametrize("empty", [{"a": []}, pa.table({"a": pa.array([], pa.string())})])
+def test_nothing_is_left_to_prune(empty):
+    assert len(occsweep.why_pruned("MI300X", empty, lds="1 if a == 'x' else 2")) == 0

@@ -338,3 +338,16 @@ def test_every_column_of_every_variant(monkeypatch, tmp_path, rows_worth_a_layou
         chip = occsweep.what_if("MI300X", "variant", **dict(zip(vary, facts, strict=True)))
         alone = occsweep.evaluate(chip, **rows.select(*axes).to_dict(), columns="all")
         assert rows.select(alone.column_names).to_dicts() == alone.to_pylist()
+
+
+def test_a_fraction_on_only_one_target():
+    define = {"b": "a ** (wave_size // 32 - 2)"}
+    rows = occsweep.stream("gfx942,gfx1100", axes={"a": 2}, define=define).read_all()
+    assert rows["b"].to_pylist() == [1, 0.5]
+
+
+@pytest.mark.parametrize("flags", ["-o x.csv.gz", "-o x.xlsx", "-o -", "--summary --columns all"])
+def test_what_cannot_be_done_is_not_ignored(cli, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    assert cli("sweep", "--target=gfx942", "--lds=0", *flags.split()).status == 1
+    assert not list(tmp_path.iterdir())

@@ -5,7 +5,8 @@
 set -euo pipefail
 platform=$1 && shift
 work=$PWD/build/$platform
-packages=(numpy pyarrow tqdm thrift filelock xxhash pytest hypothesis duckdb pandas)
+packages=(numpy pyarrow tqdm thrift filelock xxhash msgpack PyYAML ijson pycxxfilt
+    pytest hypothesis duckdb pandas)
 flags=(-shared -O3 -fno-trapping-math -ffinite-math-only -fno-signed-zeros -Isrc/occsweep/kernel)
 
 install() {  # conda-forge's name for the platform, then the tags of its wheels

@@ -67,9 +67,10 @@ def run(args: argparse.Namespace) -> None:
         plot_kernel(chosen, file=args.file, kernel=args.kernel, out=args.out, **space)
         return
     if len(named + others) != 2:
+        varying = ", ".join(named + others) or "none"
         raise ValueError(
-            "a heat map needs exactly two axes, and a kernel none; here:"
-            f" {', '.join(named + others) or 'none'}. Hold an axis at one value, as in --axis BK=64"
+            f"a heat map needs exactly two axes that vary, here: {varying};"
+            " hold the others at one value, as in --axis BK=64, or name one with --x or --y"
         )
     if (args.file and not is_definition) or args.kernel or not chosen:
         raise ValueError("a heat map needs --target, and takes no kernel's file")

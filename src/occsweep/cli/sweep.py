@@ -62,6 +62,10 @@ def add_arguments(parser: common.Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = with_definition(args.spec, vars(args))
+    if options.get("summary"):
+        for key in ("columns", "overwrite", "scheduler"):
+            if getattr(args, key):
+                raise ValueError(f"{common.flag(key)} does not apply to --summary; leave it out")
     if args.out is None and not options.get("summary"):
         _show_first_rows(options)
         return

@@ -111,7 +111,7 @@ class Column:
             array = array.cast(pa.int32())
         elif array.type in (pa.string(), pa.large_string()):
             encoded = array.dictionary_encode()
-            array, labels = encoded.indices, tuple(encoded.dictionary.to_pylist()) or None
+            array, labels = encoded.indices, tuple(encoded.dictionary.to_pylist()) or ("",)
         elif array.type == pa.float16():
             array = array.cast(pa.float32())
         is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)

@@ -156,6 +156,8 @@ def resource_limits(
     for key in keys:
         if key not in ("wg_size", "vgprs", "sgprs", "lds") or space.sheet.reads(key).functions:
             continue
+        if key == "wg_size" and "wg_min" in space.sheet.inputs:  # a smaller size may launch
+            continue
         limit = MAX_WG_SIZE
         if key != "wg_size":
             ends = np.array(step_ends(target, key, INPUTS[key].limit(target.hardware)))

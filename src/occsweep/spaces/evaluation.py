@@ -67,8 +67,9 @@ def _on_shared_labels(a: Value, b: Value, problem: str) -> tuple[Value, Value]:
         labels = tuple(indices)
         return a._replace(labels=labels), b._replace(data=moved.take(b.data), labels=labels)
     if a.labels is not None or b.labels is not None:
-        faults = (a if a.labels is None else b).faults
-        if faults is None or not faults.all():  # a column of only nulls has no type of its own
+        data, _, faults, _ = a if a.labels is None else b
+        # A column of only nulls, or of nothing, has no type of its own.
+        if data.size and (faults is None or not faults.all()):
             raise ValueError(problem)
     return a, b
 

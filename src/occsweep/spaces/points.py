@@ -159,7 +159,7 @@ class Points:
     def _input(self, key: str) -> Value:
         data, bound, faults, labels = self.value(key)
         if labels is not None:
-            raise BadType(f"{key}: {labels[0]!r} is text, and an input must be a number")
+            raise BadType(f"{key} holds text, and an input must be a number")
         is_float = data.dtype.kind == "f"
         if self.space.is_pruning and (is_float or bound > MAX_VALUE):
             data = np.minimum(data, MAX_VALUE)  # it still cannot launch
@@ -267,7 +267,9 @@ class Points:
             number = number * len(column) + self._at(self.positions(name), row)
         return number
 
-    def _error(self, key: str, formula: Formula, row: int, problem: str) -> BadValue:
+    def _error(
+        self, key: str, formula: Formula, row: int, problem: str, advice: str = ""
+    ) -> BadValue:
         reads = self.space.sheet.reads_of(formula, key)
         through = self.space.sheet.read_by_inputs.columns if reads.outputs else frozenset()
         names = [name for name in self.space.columns if name in reads.columns | through]
@@ -277,7 +279,7 @@ class Points:
             item = self._at(value.data, row)
             shown.append(f"{name}={value.labels[item] if value.labels else item}")
         at = f", at {', '.join(shown)}" if shown else ""
-        return BadValue(key, self.row_number(row), f"the formula {formula} {problem}{at}")
+        return BadValue(key, self.row_number(row), f"the formula {formula} {problem}{at}{advice}")
 
     def _out_of_range(self, key: str, row: int) -> BadValue:
         try:
@@ -286,7 +288,9 @@ class Points:
             formula = self.space.sheet.formulas.get(key)
             if formula is None or not formula.text:
                 return error
-            return self._error(key, formula, row, f"is no valid input: {error.problem}")
+            is_fraction = "whole" in error.problem
+            advice = "; round it with // or cdiv" if is_fraction else "; drop it with `where=`"
+            return self._error(key, formula, row, f"is no valid input: {error.problem}", advice)
         raise AssertionError("the value was thought invalid")
 
     def _reversed(self, row: int) -> BadValue:

@@ -120,8 +120,12 @@ class Sheet:
         columns = sorted(str(each) for each in self.columns if not str(each).startswith("#"))
         known = {each.lower(): each for each in (*OUTPUTS, *FACTS, *self.formulas, *columns)}
         near = difflib.get_close_matches(name.lower(), known, 1)
-        listed = ", ".join(columns) or "none"
-        advice = f"did you mean {known[near[0]]}?" if near else f"the columns are {listed}"
+        if near:
+            advice = f"did you mean {known[near[0]]}?"
+        elif columns:
+            advice = f"the columns are {', '.join(columns)}, and `define=` adds more"
+        else:
+            advice = f"the facts are {', '.join(FACTS)}"
         return f"has an unknown name: there is no column {name!r}, nor such a fact; {advice}"
 
 

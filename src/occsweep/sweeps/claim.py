@@ -128,6 +128,6 @@ def _within(part: Stored) -> str:
 
 def _foreign(name: str, path: str) -> FileExistsError:
     return FileExistsError(
-        f"{name} holds {path!r}, which no sweep wrote there as a part of it; move that away, or"
+        f"{name} holds {path!r}, which no sweep wrote there; move that away, or"
         " choose an empty or new folder"
     )

@@ -21,7 +21,7 @@ from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space
 from occsweep.spaces.variants import VARIANT, Variants, Variation, parse_vary, variant
 from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.recipe import Recipe, digest, identity, reads_device_size
+from occsweep.sweeps.recipe import Recipe, defined_columns, digest, identity, reads_device_size
 from occsweep.version import __version__
 
 STANDARD = {
@@ -109,8 +109,11 @@ class Plan:
         targets = select(names, llvm, what_ifs, by_product=by_product)
         self._limit, self._held, self.rows = min(max_rows, _MOST_ROWS), 0, 0
         self.groups: list[TargetGroup] = []
-        for group in _alike(targets, self.variation, is_sized):
-            recipe = Recipe(outline.on(Variants(group[0], self.variation), policy, floor), outputs)
+        groups = _alike(targets, self.variation, is_sized)
+        spaces = [outline.on(Variants(each[0], self.variation), policy, floor) for each in groups]
+        defined = defined_columns(spaces)
+        for group, space in zip(groups, spaces, strict=True):
+            recipe = Recipe(space, outputs, defined)
             self.groups.append(TargetGroup(recipe, group, list(self._grids(recipe, len(group)))))
         self._check_size("")
 

@@ -32,10 +32,18 @@ def reads_device_size(sheet: Sheet, outputs: Sequence[str]) -> bool:
     return "compute_units" in reads.facts or "chip_workgroups" in {*reads.outputs, *outputs}
 
 
+def defined_columns(spaces: Sequence[Space]) -> pa.Schema:
+    """A power may be a fraction on only some targets."""
+    samples = [(sample(space), space.sheet.defined) for space in spaces]
+    schemas = [pa.schema((name, at.type_of(name)) for name in names) for at, names in samples]
+    return pa.unify_schemas(schemas, promote_options="permissive")
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     space: Space  # on any one of those targets
     outputs: tuple[str, ...]
+    defined: pa.Schema  # the columns of `define`, which are alike on all targets
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -71,7 +79,7 @@ class Recipe:
         for name in self.space.columns:
             if name not in (*INPUTS, VARIANT):
                 fields.append(pa.field(name, probe.type_of(name), nullable=False))
-        fields += [pa.field(name, probe.type_of(name)) for name in sheet.defined]
+        fields += self.defined
         fields += [
             pa.field(key, pa.int32(), nullable=False) for key in ORDER if key in sheet.inputs
         ]

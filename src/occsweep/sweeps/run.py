@@ -25,6 +25,9 @@ from occsweep.sweeps.stream import rows_of
 from occsweep.sweeps.summary import summarize
 from occsweep.threads import thread_count
 
+# Whoever gives such a name wants a file, and not a folder of Parquet.
+_OTHER_FILES = ".gz .zst .xz .bz2 .zip .txt .jsonl .ndjson .xlsx .arrow .feather .pq .db".split()
+
 
 @dataclass(frozen=True)
 class SweepResult:
@@ -218,6 +221,11 @@ def _names_a_file(out: PathLike) -> bool:
     """A folder may be called x.parquet too, if it is there already, ends in / or is in a store."""
     name = os.path.expanduser(out)
     suffix = os.path.splitext(name)[1].lower()
+    if (name == "-" or suffix in _OTHER_FILES) and not os.path.isdir(name):
+        raise ValueError(
+            f"cannot write {name}; name a {', '.join(SUFFIXES)} file, or end the name with / for a"
+            " folder. With no `out=`, the command shows the first rows"
+        )
     if "://" in name and suffix in SUFFIXES and suffix != ".parquet":
         raise ValueError(f"a {suffix} file is written to a local path, not to a URI")
     return suffix in SUFFIXES and "://" not in name and not os.path.isdir(name)

@@ -146,6 +146,9 @@ def compile_space(
 
             (cluster.run if cluster else partial(_run_here, threads))(jobs, finish)
     except BaseException as error:
+        if isinstance(error, FileNotFoundError) and error.filename == jobs[0].words[0]:
+            problem = f"{error.filename} was not found; put it on PATH, or give its full path"
+            raise FileNotFoundError(problem) from None
         if not found:
             raise
         table = _table(values, points, found, schema)

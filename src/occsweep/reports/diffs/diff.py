@@ -171,7 +171,7 @@ def _mismatches(old: Sequence[Kernel], new: Sequence[Kernel]) -> Iterator[str]:
     if len(gone) == len(builds[0]):
         raise ValueError(
             f"the builds share no target: the old is for {listed(builds[0])},"
-            f" and the new for {listed(builds[1])}"
+            f" and the new for {listed(builds[1])}; build both for the same GPU"
         )
     if gone:
         yield f"the new build has no kernels for {listed(gone)}"

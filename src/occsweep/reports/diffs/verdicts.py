@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from occsweep.kernel import kernel_for
 from occsweep.kernel.columns import NONE
-from occsweep.reports.diffs import launches
+from occsweep.reports.diffs import common_launches
 from occsweep.reports.diffs.pairing import Pairing
 from occsweep.reports.inspect import advice_for
 from occsweep.rows.arrays import Counts, Flags, to_counts
@@ -106,13 +106,15 @@ def changes_between(
             f"neither build allows the size in `wg_size=` for {stuck:,} of the kernels,"
             " so their occupancy was not compared"
         )
-    takes = [each & (not has_dynamic_lds) for each in launches.takes_lds(before, after, rows)]
+    takes = [
+        each & (not has_dynamic_lds) for each in common_launches.takes_lds(before, after, rows)
+    ]
     differs = (forbidden[0] != forbidden[1]) | (takes[0] != takes[1])
     for key in (*_COMPARED, "open_lds"):
         differs |= before.counts(key)[rows[0]] != after.counts(key)[rows[1]]
     rows = rows[:, differs]
     old, new = (
-        launches.with_open_lds(build.take(at), each[differs])
+        common_launches.with_open_lds(build.take(at), each[differs])
         for build, at, each in zip((before, after), rows, takes, strict=True)
     )
     found = list(_judged(old, new, rows, pairing.ranked)) if len(old) else []
@@ -141,15 +143,15 @@ def _open_inputs(build: KernelTable) -> Counts:
 
 
 def _residency(old: KernelTable, new: KernelTable) -> _Residency:
-    largest = np.minimum(launches.open_sizes(old), launches.open_sizes(new))
+    largest = np.minimum(common_launches.open_sizes(old), common_launches.open_sizes(new))
 
     def losing(first: Kernels, second: Kernels, pairs: Flags) -> tuple[Flags, Counts]:
-        lost, sizes = launches.losing_sizes(first, second, np.where(pairs, largest, NONE))
+        lost, sizes = common_launches.losing_sizes(first, second, np.where(pairs, largest, NONE))
         return lost & pairs, sizes
 
     lost, size = losing(old.kernels, new.kernels, np.ones(len(old), bool))
     both_take = (old.most["lds"] != NONE) & (new.most["lds"] != NONE)
-    lds_size, dynamic = launches.losing_dynamic_lds(old, new, both_take & ~lost, largest)
+    lds_size, dynamic = common_launches.losing_dynamic_lds(old, new, both_take & ~lost, largest)
     lost |= dynamic != NONE
     size = np.max([size, lds_size, losing(new.kernels, old.kernels, ~lost)[1]], axis=0)
 

@@ -175,8 +175,8 @@ def _host(window: Window, head: bytes, choice: Choice, report: Report) -> Iterat
         raise Foreign(
             "holds no AMDGPU kernels"
             if parsed
-            else "not a code object, a file that holds some, AMDGPU assembly or metadata,"
-            " a build log in UTF-8, or a table that inspect saved"
+            else "not a code object, and it holds none; give compiled GPU code, assembly, a build"
+            " log in UTF-8, or a table that inspect saved"
         )
 
 

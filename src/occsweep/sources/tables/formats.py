@@ -40,7 +40,10 @@ def open_table(file: File, column: Mapping[str, str]) -> Iterator[OpenTable]:
     elif not file.window.size:
         raise OtherContent("the file is empty")
     else:
-        raise OtherContent("not Parquet, SQLite, JSON, nor a table of text in UTF-8")
+        raise OtherContent(
+            "not Parquet, SQLite, JSON, nor a table of text in UTF-8; save it as one of those,"
+            " or for compiled code use `occsweep inspect`"
+        )
 
 
 def _json_rows(text: bytes) -> pa.Table:

@@ -351,5 +351,6 @@ def test_a_call_after_fork():
 @pytest.mark.parametrize("count", [0, 5, (1 << 20) + 3])
 def test_a_tally_counts_as_numpy_does(count):
     before, after = np.random.default_rng(count).integers(0, 33, (2, count), np.int32)
-    expected = [after.sum(), (after > before).sum(), (after < before).sum(), (after == 0).sum()]
+    summed = after, -(-after // 4), after > before, after < before, after == 0
+    expected = [each.sum() for each in summed]
     assert occsweep.kernel.tally(before, after) == expected

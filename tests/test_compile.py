@@ -310,3 +310,18 @@ def test_a_point_survives_if_all_its_kernels_do_on_every_target(drawn, asked):
 
     wanted = [each for each in table if each["target"] in asked and passes(each["P"])]
     assert occsweep.prune(asked, table, max_spills=1) == wanted
+
+
+def test_a_condition_reads_the_outputs_of_the_counts_that_prune_is_given():
+    define = {"area": "BM * BM"}
+    table = compile_space("MI300X", {"BM": 32}, command=ALL, kernel="tile", define=define)
+    assert rows(table, "BM", "area", "workgroups") == [(32, 1024, 7)]
+    assert len(occsweep.prune("MI300X", table, where="workgroups >= 2")) == 1
+    assert len(occsweep.prune("MI300X", table, where="workgroups >= 2", lds="lds + 32k")) == 0
+
+
+def test_what_cannot_be_known_before_compiling_is_said():
+    with pytest.warns(UserWarning, match="workgroups is worked out before compiling"):
+        compile_space("MI300X", {"BM": 32}, command=ALL, wg_size=64, where="workgroups >= 6")
+    with pytest.raises(ValueError, match="MI300X shares its code"):
+        compile_space("MI300X,MI308X", {"BM": 32}, command=ALL, columns="chip_workgroups")

@@ -268,3 +268,8 @@ def test_files_from_the_field(cli, tmp_path, case):
     (row,) = (row for row in rows if row["kernel"] == (case["kernel"] or ""))
     for key in ("target", "resident_occupancy", "unknown"):
         assert row[key] == case[key]
+
+
+def test_a_target_that_no_file_uses_is_pointed_out(cli):
+    run = cli("inspect", SAMPLES / "gfx942.hsaco", "--target=gfx1100")
+    assert (run.status, "--target gfx1100 is not used" in run.err) == (0, True)

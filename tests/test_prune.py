@@ -110,8 +110,9 @@ def test_narrow_columns_do_not_wrap():
 
 
 def test_with_nothing_known_all_are_kept():
-    with pytest.warns(UserWarning, match="nothing to judge"):
+    with pytest.warns(UserWarning, match="nothing to judge") as caught:
         assert occsweep.prune("gfx942", ROWS, 8) == ROWS
+    assert caught[0].filename == __file__
 
 
 def test_inputs_by_name_and_number():
@@ -415,3 +416,21 @@ def test_a_range_of_sizes_may_end_above_the_limit():
 @pytest.mark.parametrize("empty", [{"a": []}, pa.table({"a": pa.array([], pa.string())})])
 def test_nothing_is_left_to_prune(empty):
     assert len(occsweep.why_pruned("MI300X", empty, lds="1 if a == 'x' else 2")) == 0
+
+
+@given(st.data(), st.sampled_from(["workgroups >= 4", "resident_waves == 12", "launchable"]))
+def test_a_condition_on_an_output_keeps_what_passes_at_some_size(data, where):
+    target = occsweep.target("gfx942")
+    counts = {"vgprs": data.draw(st.integers(1, 300)), "lds": data.draw(st.integers(0, 40000))}
+    least, most = sorted(data.draw(st.integers(1, 1100)) for _ in range(2))
+    for sizes, given_sizes in (
+        (range(1, 1025), {}),
+        (range(least, most + 1), {"wg_min": least, "wg_size": most}),
+    ):
+        found = ((slow.workgroups(target, x, counts["vgprs"], 0, counts["lds"]), x) for x in sizes)
+        passes = any(
+            eval(where, {"workgroups": n, "resident_waves": n * slow.cdiv(x, 64), "launchable": n})
+            for n, x in found
+        )
+        assert len(occsweep.prune(target, [counts | given_sizes], where=where)) == passes
+        assert len(list(occsweep.prune_space(target, counts | given_sizes, where=where))) == passes

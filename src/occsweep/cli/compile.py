@@ -83,7 +83,8 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
         options.pop("threads", None)
     where = options.get("where", [])
     options["where"] = [where] if isinstance(where, str) else where
-    if least := max(options.pop("min_occupancy", 0), int(options.pop("launchable", False))):
+    options["where"] += ["launchable"] if options.pop("launchable", False) else []
+    if least := options.pop("min_occupancy", 0):
         options["where"].append(f"resident_occupancy >= {least}")
     for key in sorted(options.keys() - signature(compile_space).parameters.keys()):
         raise ValueError(f"{args.spec}: {key} does not apply to compile; remove it")

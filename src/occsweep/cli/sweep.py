@@ -51,7 +51,12 @@ def add_arguments(parser: common.Parser) -> None:
     common.add_release(parser)
     common.add_policy(parser)
     switch: dict[str, Any] = {"action": "store_const", "const": True}
-    add("--min-occupancy", type=int, metavar="N", help="keep rows with this resident occupancy")
+    add(
+        "--min-occupancy",
+        type=int,
+        metavar="N",
+        help="keep rows with at least this resident occupancy",
+    )
     add("--launchable", **switch, help="keep only rows that can launch")
     add("--summary", **switch, help="only count the rows per target, occupancy and limiter")
     add("--overwrite", **switch, help="replace another sweep, or a finished one")

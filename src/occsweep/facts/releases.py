@@ -84,7 +84,10 @@ def check_release(llvm: int | None) -> int:
     if llvm is None:
         return NEWEST
     if llvm not in RELEASES:
-        raise ValueError(f"`llvm=` must be one of {', '.join(map(str, RELEASES))}, not {llvm!r}")
+        raise ValueError(
+            f"`llvm=` must be one of {', '.join(map(str, RELEASES))}, not {llvm!r}; it is LLVM's"
+            " release, and not ROCm's"
+        )
     return int(llvm)
 
 

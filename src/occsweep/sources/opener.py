@@ -7,6 +7,7 @@
 """
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -38,7 +39,15 @@ _GPU_SUFFIXES = (".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2", ".ukdb
 
 def read_compiled(sources: Sources, options: Options) -> KernelTable:
     options.refuse_table_options()
-    return compiled_table(_Reader(options, takes_tables=False).read(sources).kernels, options)
+    table = compiled_table(_Reader(options, takes_tables=False).read(sources).kernels, options)
+    built_for = sorted({each.processor for each in table.kernels.targets.distinct})
+    if options.target and built_for and options.target.processor not in built_for:
+        warnings.warn(
+            f"the code is for {', '.join(built_for)}, so `target=` {options.target} is not used; to"
+            " try its kernels on another GPU, run a study",
+            stacklevel=3,
+        )
+    return table
 
 
 def read_kernels(sources: Sources, options: Options) -> list[KernelTable]:

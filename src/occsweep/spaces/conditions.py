@@ -45,6 +45,10 @@ class Condition:
         else:
             value = points.evaluate(WHERE, self.formula, as_number=True)
             holds, faults = value.truth, value.faults
+            if self.reads.outputs and _leaves_the_size_open(self.space):
+                passes = _holds_at_some_size(points, self.formula)
+                holds = holds | passes
+                faults = None if faults is None else np.where(passes, np.int16(0), faults)
         if faults is None:
             return holds, None
         holds = np.where(faults, faults != NULL, holds)
@@ -66,6 +70,23 @@ class Condition:
             return None
         needed = _Rising(self.space).needed(x, None)
         return None if needed is None else needed | _axes_in(self.space, y, None)
+
+
+def _leaves_the_size_open(space: Space) -> bool:
+    inputs = space.sheet.inputs
+    return space.is_pruning and ("wg_size" not in inputs or "wg_min" in inputs)
+
+
+def _sizes_in_waves(wave_size: int) -> range:
+    return range(wave_size, MAX_WG_SIZE + 1, wave_size)
+
+
+def _holds_at_some_size(points: Points, formula: Formula) -> NDArray[np.bool_]:
+    found = np.zeros(1, bool)
+    for size in _sizes_in_waves(min(each.wave_size for each in points.space.variants.each)):
+        value = points.launched_with(size).evaluate(WHERE, formula, as_number=True)
+        found = found | (value.truth if value.faults is None else value.truth & (value.faults == 0))
+    return found
 
 
 def _axes_in(space: Space, node: ast.expr, reader: str | None) -> frozenset[str]:
@@ -152,7 +173,7 @@ def resource_limits(
     if not floors or space.is_varied:
         return
     target = space.variants.each[0]
-    sizes = np.arange(1, MAX_WG_SIZE // target.wave_size + 1) * target.wave_size
+    sizes = _sizes_in_waves(target.wave_size)
     for key in keys:
         if key not in ("wg_size", "vgprs", "sgprs", "lds") or space.sheet.reads(key).functions:
             continue

@@ -5,6 +5,7 @@ over the axes that it reads, and only when it is first asked for.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial, reduce
 from math import prod
 from typing import Any
@@ -50,6 +51,7 @@ class Points:
         self._explanations: list[_Explain] = []  # for each fault code, from 1
         # For points that were kept of a larger block: that block, and their places in it.
         self._among: tuple[Points, Positions] | None = None
+        self._sizes: NDArray[np.int32] | None = None  # in place of a range of sizes
 
     @classmethod
     def listed(cls, space: Space, count: int) -> "Points":
@@ -63,6 +65,21 @@ class Points:
         kept = Points(self.space, rows.shape, lambda name: self._taken(rows, self.positions(name)))
         kept._explanations, kept._among = self._explanations, (self, rows)
         return kept
+
+    def launched_with(self, size: int) -> "Points":
+        """The same points, with the size in each one's range that is nearest to `size`."""
+        inputs = self.inputs()[0]
+        top = inputs.get("wg_size", NONE)
+        bottom = inputs.get("wg_min", top)
+        sizes = np.clip(size, bottom, np.where(top == NONE, MAX_WG_SIZE, top))
+        launched = copy(self)
+        launched._among, launched._sizes = None, np.atleast_1d(sizes).astype(np.int32)
+        launched._known = {
+            (kind, name): value
+            for (kind, name), value in self._known.items()
+            if not self.space.sheet.reads(name).outputs
+        }
+        return launched
 
     def kept_rows(self) -> Positions:
         """The places of these points in the whole block that they were kept from."""
@@ -203,6 +220,8 @@ class Points:
         if name == "chip_workgroups":
             self._fact("compute_units", read_as=name)
         inputs, faults = self.inputs()
+        if self._sizes is not None:
+            inputs |= {"wg_size": self._sizes, "wg_min": self._sizes}
         table, shape = self.run(inputs, [name])
         array, record = table[name].chunk(0), OUTPUTS[name]
         data = as_numpy(array).reshape(shape)

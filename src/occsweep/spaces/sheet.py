@@ -123,7 +123,7 @@ class Sheet:
         if near:
             advice = f"did you mean {known[near[0]]}?"
         elif columns:
-            advice = f"the columns are {', '.join(columns)}, and `define=` adds more"
+            advice = f"the columns are {', '.join(columns)}, so add it as an axis or with `define=`"
         else:
             advice = f"the facts are {', '.join(FACTS)}"
         return f"has an unknown name: there is no column {name!r}, nor such a fact; {advice}"

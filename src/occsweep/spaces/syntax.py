@@ -85,7 +85,8 @@ def _tree(text: str) -> ast.expr:
         return ast.parse(_GLUED.sub(lambda match: f"{match[0]} ", source), mode="eval").body
     except SyntaxError as error:
         problem = _TOO_DEEP if "nested" in error.msg else f"is not valid: {error.msg}"
-        raise ValueError(problem) from None
+        advice = "; to compare, write ==" if re.search("[^=<>!]=[^=]", source) else ""
+        raise ValueError(problem + advice) from None
 
 
 def _names(node: ast.expr, depth: int) -> Iterator[str]:

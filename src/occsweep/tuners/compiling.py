@@ -24,6 +24,7 @@ from occsweep.spaces.axes import AxisLike
 from occsweep.spaces.sheet import Define, Where, check_names
 from occsweep.spaces.space import parse_space
 from occsweep.sweeps.cluster import connect
+from occsweep.sweeps.recipe import reads_device_size
 from occsweep.sweeps.runners import progress_bar
 from occsweep.sweeps.stream import stream
 from occsweep.text import printable
@@ -68,8 +69,8 @@ def compile_space(
 ) -> pa.Table:
     """Compile each point of a space, for its real registers, spills, LDS and occupancy.
 
-    The table has the axes, the columns of `inspect`, `error` and `timed_out`, with a row for each
-    point, target and kernel. A point that gave no code has one row. Ctrl-C raises a
+    The table has the axes, `define`, the columns of `inspect`, `error` and `timed_out`, with a row
+    for each point, target and kernel. A point that gave no code has one row. Ctrl-C raises a
     `KeyboardInterrupt` whose `table` has the finished rows.
 
     Parameters
@@ -121,7 +122,13 @@ def compile_space(
         if "dynamic_lds" in (define or {}):
             raise ValueError("dynamic_lds is given twice: as `dynamic_lds=` and in `define=`")
         define = {**(define or {}), "dynamic_lds": dynamic_lds}
-    targets = facts.select(target, llvm)
+    sheet = parse_space(inputs, axes, define, where).sheet
+    targets = facts.select(target, llvm, by_product=reads_device_size(sheet, outputs))
+    if twins := [x.name for x in targets if x.product and not x.name.startswith(x.processor)]:
+        raise ValueError(
+            f"{twins[0]} shares its code with another target, but not its size; compile for one of"
+            " them, and give `prune` both"
+        )
     values, points = _points(targets, axes, inputs, define, where, command, schema.names)
     if out is not None:
         _check_writable(out)
@@ -198,6 +205,15 @@ def _points(
             " the table has the compiler's counts. Give LDS that the launch adds as `dynamic_lds=`",
             stacklevel=3,
         )
+    if not estimates and (unknown := sheet.read_by_all.outputs - {"launchable"}):
+        warnings.warn(
+            f"{min(unknown)} is worked out before compiling, and so for no registers and no LDS; to"
+            " test the real figure, give the table to `prune`",
+            stacklevel=3,
+        )
+    # One that reads an output is only an estimate, and has no place among the real counts.
+    defined = [x for x in sheet.defined if x != "dynamic_lds" and not sheet.reads(x).outputs]
+    check_names(defined, columns, "a formula")
     conditions = [each.text for each in sheet.where] + [f"{x} <= {MAX_WG_SIZE}" for x in size]
     labelled = [name for name in every_axis if name not in estimates]
 
@@ -212,7 +228,7 @@ def _points(
                 raise ValueError(
                     f"the space has over {MAX_POINTS:,} points to compile; narrow it with `where=`"
                 )
-            batches.append(batch.select(named))
+            batches.append(pa.table(batch.select([*named, *defined])))
             for row in batch.select([*{*labelled, *sheet.defined, *size}]).to_pylist():
                 label = " ".join(f"{name}={row[name]}" for name in labelled)
                 added = row.get("dynamic_lds")
@@ -230,7 +246,7 @@ def _points(
             " axis to the compiler, add {defines}",
             stacklevel=3,
         )
-    return pa.Table.from_batches(batches), points
+    return pa.concat_tables(batches, promote_options="permissive"), points
 
 
 def _check_writable(out: PathLike) -> None:

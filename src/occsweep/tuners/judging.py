@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from occsweep import facts
 from occsweep.facts import Target
-from occsweep.kernel.columns import INPUTS, ColumnChoice, choose_columns, listed_columns
+from occsweep.kernel.columns import INPUTS, OUTPUTS, ColumnChoice, choose_columns, listed_columns
 from occsweep.rows.arrays import from_numpy, plain
 from occsweep.rows.route import plain_output_schema
 from occsweep.spaces.axis_values import Column
@@ -163,6 +163,8 @@ def verdicts_on_real_counts(
         specs = {key: [column.python[row] for row in rows] for key, column in lists.items()}
         own = criteria._replace(specs={**criteria.specs, **specs})
         some = open_candidates(listed.keep(rows), target)
-        return verdicts(Judged([target], [some], own), columns)
+        # The table's own outputs are for its own counts, and would hide those of `criteria`.
+        counts = {name: each for name, each in some.columns.items() if name not in OUTPUTS}
+        return verdicts(Judged([target], [some._replace(columns=counts)], own), columns)
 
     return verdicts_by_point(listed, targets, judge)

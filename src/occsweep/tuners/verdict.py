@@ -1,9 +1,12 @@
 """From what a tuner's user says about the candidates to a space that can judge them."""
 
 import ast
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sized
 from functools import partial
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -77,7 +80,7 @@ class Criteria(NamedTuple):
             warnings.warn(
                 "nothing to judge the candidates by: no column is named like an input, and none of"
                 " `wg_size=`, `vgprs=`, `lds=`... is given",
-                stacklevel=4,
+                stacklevel=_depth_of_the_caller(),
             )
         return Space(
             columns,
@@ -88,6 +91,13 @@ class Criteria(NamedTuple):
             is_listed=is_listed,
             functions=functions,
         )
+
+
+def _depth_of_the_caller() -> int:
+    """For `warnings.warn`: how many frames lie within this package."""
+    frames = walk_stack(sys._getframe(1))
+    names = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return 1 + sum(1 for _ in takewhile(lambda name: name.startswith("occsweep."), names))
 
 
 def _modes(target: Target, wave_sizes: Column | None) -> Variants:

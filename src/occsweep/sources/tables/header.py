@@ -73,7 +73,10 @@ def match_columns(header: Sequence[str], mapping: Mapping[str, str]) -> Matched:
     used = {}
     for key, name in {**(_RGA if is_rga(header) else {}), **mapping}.items():
         if key not in _KNOWN:
-            raise ValueError(f"`column=` has {key!r}, but the inputs are {', '.join(_KNOWN)}")
+            raise ValueError(
+                f"`column=` has {key!r}, but the inputs are {', '.join(_KNOWN)}; name the input"
+                " first, and then your column"
+            )
         used[key] = mapped(key, name, header)
     taken = {index for indices in used.values() for index in indices}
     free = {index: name for index, name in enumerate(names) if index not in taken}

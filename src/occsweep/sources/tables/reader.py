@@ -41,7 +41,7 @@ RECORDED = (
 )
 _UNUSED = {
     "wg_size": "every row has its own workgroup size",
-    "wave_size": "no row can have that wave size",
+    "wave_size": "no row's GPU has that wave size",
     "vgpr_counts": "no profiler halves the counts of these rows",
 }
 # A row whose mode is open has RDNA's default, and may have the other.

@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import warnings
+from functools import partial
 from itertools import cycle
 
 import polars
@@ -145,7 +146,7 @@ def test_a_what_if_target_and_stdin(cli, tmp_path):
         (OBJECT, {"vgpr_counts": "full"}, "is for tables"),
         (RELEASED / "kernels.csv", {"wave_size": 64}, "is for tables"),
         (b"target,wg_size\ngfx942,64\n", {"wg_size": 128}, "every row has its own"),
-        (b"target,wg_size\ngfx942,64\n", {"wave_size": 32}, "no row can have that wave size"),
+        (b"target,wg_size\ngfx942,64\n", {"wave_size": 32}, "no row's GPU has that wave size"),
         (b"target,vgprs\ngfx942,64\n", {"vgpr_counts": "halved"}, "no profiler halves"),
     ],
 )
@@ -219,3 +220,13 @@ def test_a_spoilt_table_is_an_error_that_names_it(tmp_path, suffix, old, new, me
     path.write_bytes((RELEASED / path.name).read_bytes().replace(old, new))
     with pytest.raises(ValueError, match=message):
         occsweep.inspect(path)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_another_default_size_replaces_the_one_that_was_saved(tmp_path, suffix):
+    source, saved = SAMPLES / "verdicts/no-bound-new.hsaco", tmp_path / f"k{suffix}"
+    occsweep.inspect(source, default_wg_size=1024, out=saved)
+    for command in (occsweep.inspect, partial(occsweep.study, vary={"barriers": 16})):
+        assert command(saved, default_wg_size=256) == command(source, default_wg_size=256)
+    assert len(occsweep.diff(saved, source, default_wg_size=64)) == 0
+    assert 2 in occsweep.inspect(saved, default_wg_size=256)["resident_occupancy"].to_pylist()

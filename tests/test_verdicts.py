@@ -72,7 +72,7 @@ def test_a_bound_of_1024_is_no_size(cli):
     assert occsweep.study(path)["unknown"].to_pylist() == ["wg_size"]
     assert cli("inspect", path, "--min-occupancy", 2).status == 1
     assert cli("inspect", path, "--min-occupancy", 2, "--default-wg-size", 256).status == 0
-    assert "leave out" in cli("inspect", path, "--wg-size", 64, "--default-wg-size", 64).err
+    assert "give either" in cli("inspect", path, "--wg-size", 64, "--default-wg-size", 64).err
     assert figure(assembly("gfx942", {".reqd_workgroup_size": [1024, 1, 1]})) == (8, None)
 
 

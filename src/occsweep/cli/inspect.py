@@ -16,7 +16,7 @@ from occsweep.rows.arrays import Flags, from_numpy, from_values, to_counts
 from occsweep.rows.output_files import check_output
 from occsweep.rows.ranges import KernelTable, any_unknown, output_columns, waves_per_simd
 from occsweep.rows.route import resident_occupancy
-from occsweep.sources.opener import read_compiled
+from occsweep.sources.opener import read_compiled, warn_of_an_unused_target
 from occsweep.text import counted
 
 _BATCH = 2_000
@@ -61,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     problems: list[Exception] = []
     options = reading.options(args, problems.append)
     build = read_compiled(args.paths or ["-"], options)
+    if not problems:  # a log that needs the target may be among them
+        warn_of_an_unused_target(build, options)
     if args.out:
         check_output(args.out, options.inputs)
     if len(build) and (args.out or args.columns):

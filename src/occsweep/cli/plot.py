@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
             " hold the others at one value, as in --axis BK=64, or name one with --x or --y"
         )
     if (args.file and not is_definition) or args.kernel or not chosen:
-        raise ValueError("a heat map needs --target, and takes no kernel's file")
+        raise ValueError("a heat map needs --target, and takes no kernel's file and no --kernel")
     if "vary" in space:
         raise ValueError("a heat map has a panel for each target; use [what_if.NAME], not [vary]")
     if unused := [key for key in _ONLY_FOR_SWEEPS if space.pop(key, None) is not None]:

@@ -14,7 +14,7 @@ from occsweep.rows.output_files import PathLike, check_output, write_table
 from occsweep.rows.ranges import KernelTable, output_columns
 from occsweep.rows.route import plain_output_schema
 from occsweep.sources.compiled.table import SCHEMA
-from occsweep.sources.opener import Sources, read_compiled
+from occsweep.sources.opener import Sources, read_compiled, warn_of_an_unused_target
 from occsweep.sources.options import Options
 
 
@@ -71,7 +71,10 @@ def inspect(
     )
     if out is not None:
         check_output(out)
-    table = figures(read_compiled(sources, options), chosen)
+    build = read_compiled(sources, options)
+    if on_error is None:  # or else a log that needs the target may have failed
+        warn_of_an_unused_target(build, options)
+    table = figures(build, chosen)
     if out is not None:
         write_table(out, table, options.inputs)
     return table

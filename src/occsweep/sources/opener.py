@@ -39,7 +39,11 @@ _GPU_SUFFIXES = (".hsaco", ".co", ".hipfb", ".amdgcn", ".kpack", ".aks2", ".ukdb
 
 def read_compiled(sources: Sources, options: Options) -> KernelTable:
     options.refuse_table_options()
-    table = compiled_table(_Reader(options, takes_tables=False).read(sources).kernels, options)
+    return compiled_table(_Reader(options, takes_tables=False).read(sources).kernels, options)
+
+
+def warn_of_an_unused_target(table: KernelTable, options: Options) -> None:
+    """A file that leaves no choice of GPU is read whatever the target."""
     built_for = sorted({each.processor for each in table.kernels.targets.distinct})
     if options.target and built_for and options.target.processor not in built_for:
         warnings.warn(
@@ -47,7 +51,6 @@ def read_compiled(sources: Sources, options: Options) -> KernelTable:
             " try its kernels on another GPU, run a study",
             stacklevel=3,
         )
-    return table
 
 
 def read_kernels(sources: Sources, options: Options) -> list[KernelTable]:

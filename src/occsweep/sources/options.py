@@ -44,7 +44,7 @@ class Options:
                 raise BadValue(key, None, "0 is not 1 or more")
         if given.keys() >= {"wg_size", "default_wg_size"}:
             raise ValueError(
-                "`wg_size=` is for every kernel, so leave out it or `default_wg_size=`"
+                "`wg_size=` is for every kernel, so give either it or `default_wg_size=`"
             )
         if (size := given.get("wave_size", 32)) not in (32, 64):
             raise ValueError(f"`wave_size=` must be 32 or 64, not {size!r}")

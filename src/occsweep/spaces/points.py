@@ -37,6 +37,7 @@ from occsweep.spaces.syntax import Formula
 from occsweep.spaces.variants import VARIANT
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
+_DROP_IT = "; to leave such points out, add a condition with `where=`"
 Shape = tuple[int, ...]
 # Describes a fault at one of some points, which is given by its place among them.
 _Explain = Callable[["Points", int], BadValue]
@@ -131,7 +132,7 @@ class Points:
 
     def evaluate(self, key: str, formula: Formula, as_number: bool = False) -> Value:
         def fault_code(problem: str) -> int:
-            return self._fault_code(lambda at, row: at._error(key, formula, row, problem))
+            return self._fault_code(lambda at, row: at._error(key, formula, row, problem, _DROP_IT))
 
         try:
             # These come first, so that the stack holds only one formula's depth.
@@ -286,9 +287,7 @@ class Points:
             number = number * len(column) + self._at(self.positions(name), row)
         return number
 
-    def _error(
-        self, key: str, formula: Formula, row: int, problem: str, advice: str = ""
-    ) -> BadValue:
+    def _error(self, key: str, formula: Formula, row: int, problem: str, advice: str) -> BadValue:
         reads = self.space.sheet.reads_of(formula, key)
         through = self.space.sheet.read_by_inputs.columns if reads.outputs else frozenset()
         names = [name for name in self.space.columns if name in reads.columns | through]
@@ -308,7 +307,7 @@ class Points:
             if formula is None or not formula.text:
                 return error
             is_fraction = "whole" in error.problem
-            advice = "; round it with // or cdiv" if is_fraction else "; drop it with `where=`"
+            advice = "; round it with // or cdiv" if is_fraction else _DROP_IT
             return self._error(key, formula, row, f"is no valid input: {error.problem}", advice)
         raise AssertionError("the value was thought invalid")
 

@@ -63,6 +63,7 @@ class Sheet:
             for name in formula.names:
                 if name not in given and name not in FACTS and name not in OUTPUTS:
                     raise ValueError(f"{key}: the formula {formula} {self._unknown(name)}")
+            _check_labels(key, formula, hidden=given)
         self._reads: dict[str, Reads] = {}
         for key in self._in_order():
             self._reads[key] = self.reads_of(self.formulas[key], key)
@@ -127,6 +128,20 @@ class Sheet:
         else:
             advice = f"the facts are {', '.join(FACTS)}"
         return f"has an unknown name: there is no column {name!r}, nor such a fact; {advice}"
+
+
+def _check_labels(key: str, formula: Formula, hidden: Collection[str]) -> None:
+    """`limited_by == 'lds'` would never be true, and would drop every point in silence."""
+    for name in formula.names:
+        if name in OUTPUTS and name not in hidden and (labels := OUTPUTS[name].labels):
+            for node in ast.walk(formula.tree):
+                parts = list(ast.walk(node)) if isinstance(node, ast.Compare) else []
+                if {x.id for x in parts if isinstance(x, ast.Name)} != {name}:
+                    continue
+                for text in {x.value for x in parts if isinstance(x, ast.Constant)} - {*labels}:
+                    words = ", ".join(each for each in labels if each and "+" not in each)
+                    problem = f"compares {name} with {text!r}, but it holds {words}, joined by +"
+                    raise ValueError(f"{key}: the formula {formula} {problem}")
 
 
 def _defined(define: Define, columns: Collection[str]) -> dict[str, Formula]:

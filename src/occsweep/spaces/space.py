@@ -103,6 +103,8 @@ def parse_space(
     if axes is not None and not isinstance(axes, Mapping):
         raise BadType(f"`axes=` must be a dict like {{'BM': [64, 128]}}, not {axes!r}")
     named = dict(axes or {})
+    for key in named.keys() & inputs.keys():
+        raise ValueError(f"{key} is given both as an input and in `axes=`; give only one")
     check_names(named, [*inputs, *varied], "an axis")
     formulas = {}
     for key, given in inputs.items():

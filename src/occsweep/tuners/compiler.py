@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 
 from occsweep.errors import BadType
 from occsweep.facts import Target
-from occsweep.reports.inspect import inspect
+from occsweep.reports.inspect import figures
+from occsweep.sources.opener import read_compiled
+from occsweep.sources.options import Options
 from occsweep.tuners.real_counts import as_built
 
 Row = dict[str, Any]
@@ -129,7 +131,10 @@ class CompilerRun:
 
     def _kernels(self, code: bytes, launch: PointLaunch) -> list[Row]:
         try:
-            rows: list[Row] = inspect(code, **launch._asdict(), columns=self.columns).to_pylist()
+            options = Options.of(
+                launch.target, wg_size=launch.wg_size, dynamic_lds=launch.dynamic_lds
+            )
+            rows: list[Row] = figures(read_compiled(code, options), self.columns).to_pylist()
         except ValueError as error:
             return [{"error": str(error).replace("<bytes>", "the compiler's output")}]
         if not (own := [row for row in rows if as_built(launch.target, row["target"])]):

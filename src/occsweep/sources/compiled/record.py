@@ -58,6 +58,7 @@ class Compiled(NamedTuple):
     file: str = ""
     name: str | None = None
     launch_size: int | None = None
+    has_default_size: bool = False  # that is only the caller's default, which another replaces
     dynamic_lds: int = 0
     triton_config: str | None = None
     # What a log printed. The counts are here only if the log does not show their padding.

@@ -38,7 +38,7 @@ SCHEMA = pa.schema({
 RECORDED = (
     *("built_for", "min_wg_size", "open_lds", "open_registers", "triton_config"),
     *("reported_vgprs", "reported_agprs", "before_llvm_20"),
-    *("lds_use", "open_cu_mode", "tg_split"),
+    *("lds_use", "open_cu_mode", "tg_split", "has_default_size"),
 )
 TYPES = {name: pa.int32() for name in Compiled._fields} | {
     **dict.fromkeys(("built_for", "triton_config", "lds_use"), pa.string()),
@@ -53,9 +53,9 @@ def is_compiled(table: KernelTable) -> bool:
 def as_launched(found: Compiled, options: Options, is_saved: bool = False) -> Compiled:
     """The caller's launch replaces the file's own. Raises `WrongTarget` for a log."""
     if options.wg_size:
-        found = found._replace(launch_size=options.wg_size)
-    elif options.default_wg_size and not found.states_size:
-        found = found._replace(launch_size=options.default_wg_size)
+        found = found._replace(launch_size=options.wg_size, has_default_size=False)
+    elif options.default_wg_size and (found.has_default_size or not found.states_size):
+        found = found._replace(launch_size=options.default_wg_size, has_default_size=True)
     if options.dynamic_lds is not None:
         found = found._replace(dynamic_lds=options.dynamic_lds, open_lds=False)
     if found.dynamic_lds:

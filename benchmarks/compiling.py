@@ -17,7 +17,7 @@ from timing import heading
 EXAMPLES = Path(__file__).parents[1] / "examples"
 AXES = {"BM": range(16, 81, 16), "BN": range(16, 81, 16), "BK": range(8, 65, 8)}
 FLAGS = ["-O3", "-nogpuinc", "-nogpulib", f"-I{EXAMPLES / 'include'}", "--cuda-device-only"]
-ROUNDS = 2
+ROUNDS = 3
 
 
 def timed(command: list[str], folder: str, stdin: str = "") -> tuple[float, float]:

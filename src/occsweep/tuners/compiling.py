@@ -228,7 +228,7 @@ def _points(
                 raise ValueError(
                     f"the space has over {MAX_POINTS:,} points to compile; narrow it with `where=`"
                 )
-            batches.append(pa.table(batch.select([*named, *defined])))
+            batches.append(pa.Table.from_batches([batch.select([*named, *defined])]))
             for row in batch.select([*{*labelled, *sheet.defined, *size}]).to_pylist():
                 label = " ".join(f"{name}={row[name]}" for name in labelled)
                 added = row.get("dynamic_lds")

@@ -1,6 +1,7 @@
 """occsweep diff"""
 
 import argparse
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
         check_output(args.out, ["/dev/stdin" if p == "-" else p for p in (args.old, args.new)])
     problems: list[Exception] = []
     options = reading.options(args, problems.append)
+    gc.set_threshold(100_000)  # or half of a large diff's time goes to looking for cycles
     try:
         found = compare(args.old, args.new, args.ignore, options)
         if args.out:

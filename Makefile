@@ -78,11 +78,12 @@ test-sanitized: .venv/has-ci
 	$(SANITIZED) $(BIN)/python -c "import occsweep; assert 'sanitized' in occsweep.__file__"
 	$(SANITIZED) $(BIN)/pytest -q --capture=sys $(KERNEL_TESTS)
 
-# `build` makes the sdist, and then the wheel from that. auditwheel checks it for manylinux.
+# `build` makes the sdist, and then the wheel from that. auditwheel checks it for manylinux; it
+# bundles no library, so there is nothing to patch.
 test-wheel: .venv/has-ci
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(BIN)/python -m build --outdir "$$work" . > "$$work/log" 2>&1 || { cat "$$work/log"; exit 1; }; \
-	$(BIN)/auditwheel repair --plat manylinux_2_28_x86_64 -w "$$work/many" "$$work"/*.whl; \
+	$(BIN)/auditwheel repair --patcher none --plat manylinux_2_28_x86_64 -w "$$work/many" "$$work"/*.whl; \
 	$(PYTHON) -m venv "$$work/env"; cd "$$work"; \
 	env/bin/pip install -q many/*.whl; \
 	env/bin/python -m zipfile -l many/*.whl > contents; \

@@ -57,7 +57,8 @@ def test_a_new_fact_at_its_default_changes_no_identity(tmp_path, monkeypatch, na
 @pytest.mark.parametrize("is_marked_finished", [False, True])
 def test_format_1_with_a_part_missing_is_redone(tmp_path, is_marked_finished):
     definition, out = stored("format-1", tmp_path)
-    whole = rows_of(out)
+    # Not from `out`: pyarrow closes its files late, and Windows cannot rename an open one.
+    whole = rows_of(RECORDED / "format-1" / "sweep")
     (out / "target=roomy/part-00000.parquet").rename(
         out / "target=roomy/.part-00000.0123456789abcdef.tmp"
     )

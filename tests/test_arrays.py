@@ -220,6 +220,23 @@ def test_a_target_for_each_row(kind, rows, each_path):
     assert table["occupancy"].to_pylist() == expected
 
 
+@pytest.mark.parametrize("columns", ["occupancy", "all"])
+@pytest.mark.parametrize("lengths", [(2048, 2048, 1), (4095, 5000, 4099), (1, 6143, 2050)])
+def test_rows_that_are_grouped_by_target(lengths, columns, each_path):
+    counts = np.random.default_rng(0).integers(1, 256, sum(lengths))
+    names = np.repeat(NAMES[:3], lengths)
+    table = occsweep.evaluate(names, wg_size=64, vgprs=counts, columns=columns)
+    chips = {name: occsweep.target(name) for name in NAMES}
+    expected = [slow.by_vgprs(chips[n], count) for n, count in zip(names, counts, strict=True)]
+    assert table["occupancy"].to_pylist() == expected
+    shuffled = np.random.default_rng(1).permutation(len(names))
+    mixed = occsweep.evaluate(names[shuffled], wg_size=64, vgprs=counts[shuffled], columns=columns)
+    assert table.take(shuffled).equals(mixed)
+    counts[3000] = -1
+    with pytest.raises(occsweep.BadValue, match="vgprs, row 3000"):
+        occsweep.evaluate(names, wg_size=64, vgprs=counts, columns=columns)
+
+
 def test_mixed_targets_over_several_threads(each_path):
     codes = np.arange(1_200_003, dtype=np.int32) % 7 % 3
     targets = pa.DictionaryArray.from_arrays(codes, NAMES)

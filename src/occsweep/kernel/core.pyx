@@ -10,7 +10,7 @@ from cpython.object cimport PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.math cimport frexp, nextafterf
 from libc.stdint cimport int8_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 import os
 from numbers import Integral
@@ -75,7 +75,6 @@ cdef int run_mixed_avx512 "occ_run_mixed_avx512"(void* mixed) noexcept nogil:
 
 
 # Each is indexed by the path.
-ctypedef int (*Runner)(void*) noexcept nogil
 cdef Runner[3] RUN = [run_portable, run_avx2, run_avx512]
 cdef Runner[3] RUN_MIXED = [run_mixed_portable, run_mixed_avx2, run_mixed_avx512]
 cdef tuple PATH_NAMES = ("portable", "avx2", "avx512")
@@ -303,7 +302,7 @@ cdef int run_each_on_its_own(const Job* job, tuple kernels, const int* codes) ex
         for code in range(count):
             models[code] = (<Kernel?>kernels[code]).model_for(job)
         mixed.job, mixed.codes, mixed.ends = job, codes, ends
-        mixed.models, mixed.model_count = models, count
+        mixed.models, mixed.model_count, mixed.run_alike = models, count, RUN[path_in_use]
         with nogil:
             bad = RUN_MIXED[path_in_use](mixed)
         return bad

@@ -4,8 +4,11 @@
 cdef enum:
     STRETCH = 8 * BLOCK
 
+ctypedef int (*Runner)(void*) noexcept nogil
+
 cdef struct Mixed:
     const Job* job
+    Runner run_alike  # for a job that has one model
     const Model** models
     int model_count
     const int* codes  # each row's index into the models
@@ -78,9 +81,18 @@ cdef inline bint compute_sorted(Mixed* mixed, Py_ssize_t at, Rows* r, Block* b) 
     return False
 
 
+cdef inline bint has_one_model(const Mixed* mixed, Py_ssize_t at, int count) noexcept nogil:
+    cdef const int* codes = mixed.codes + at
+    return (
+        <unsigned>codes[0] < <unsigned>mixed.model_count
+        and memcmp(codes, codes + 1, (count - 1) * sizeof(int)) == 0
+    )
+
+
 cdef inline bint run_mixed(Mixed* mixed, int path) noexcept nogil:
     """Returns whether an input was bad, in which case the outputs are incomplete."""
     cdef const Job* job = mixed.job
+    cdef Job alike = job[0]
     cdef Block b
     cdef Rows r
     cdef int values[STRETCH]
@@ -89,13 +101,18 @@ cdef inline bint run_mixed(Mixed* mixed, int path) noexcept nogil:
     fill_constants(job, &r, &b)
     while at < job.stop:
         count = min(job.stop - at, <Py_ssize_t>STRETCH)
-        if sort_by_model(mixed, at, count) or compute_sorted(mixed, at, &r, &b):
+        if has_one_model(mixed, at, count):
+            alike.model, alike.start, alike.stop = mixed.models[mixed.codes[at]], at, at + count
+            if mixed.run_alike(&alike):
+                return True
+        elif sort_by_model(mixed, at, count) or compute_sorted(mixed, at, &r, &b):
             return True
-        for column in range(OUTPUT_COUNT):
-            if job.outputs[column].data:
-                for i in range(count):
-                    values[i] = mixed.sorted_out[column][mixed.places[i]]
-                store(job, column, at, values, count, path)
+        else:
+            for column in range(OUTPUT_COUNT):
+                if job.outputs[column].data:
+                    for i in range(count):
+                        values[i] = mixed.sorted_out[column][mixed.places[i]]
+                    store(job, column, at, values, count, path)
         at += count
     occ_stream_end()
     return False

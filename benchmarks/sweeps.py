@@ -54,6 +54,7 @@ OTHERS = {
     "1,000 variants of 17 thousand": {"vary": VARY, "vgprs": "8:256:8", "lds": "0:64k:2k"}
     | {"wg_size": "64:1024:64"},
     "1,000 variants of 1 million": {"vary": VARY, **AXES, "sgprs": None},
+    "1,000 variants of the standard grid": {"vary": VARY},
 }
 # ru_maxrss would start from this process's size, and VmHWM does not.
 _IN_A_NEW_PROCESS = """

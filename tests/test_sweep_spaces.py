@@ -2,19 +2,21 @@
 
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from itertools import product
 
 import duckdb
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, reject, settings
+from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
 import occsweep
 import slow
 from formulas import Fails, formulas, in_python
 from occsweep.spaces import variants
-from occsweep.sweeps import layout, plan
+from occsweep.sweeps import layout, miniature, runners
+from occsweep.sweeps.recipe import Recipe
 from support import parts_in, pl
 
 OUTPUTS = ["occupancy", "limited_by", "next_lds", "resident_occupancy", "spare_lds"]
@@ -61,6 +63,7 @@ def test_rows_and_summary_equal_python(monkeypatch, name, size, lds, where, vary
     monkeypatch.setattr(layout, "MIN_SLAB_ROWS", slab)
     monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 4 * slab)
     monkeypatch.setattr(variants, "_AT_ONCE", 5)
+    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", 1)
     named, swept = {"a": [0, 7, 96], "b": [1, 300]}, {"vgprs": [60, 64, 200], "sgprs": [0, 100]}
     texts = {"wg_size": f"{size} % 1024 + 1"} | ({"lds": f"{lds} * 64 % 70001"} if lds else {})
     options = {"axes": named, "where": where, "vary": vary, "min_occupancy": least} | swept | texts
@@ -325,20 +328,96 @@ def test_a_sweep_inside_another_is_refused(tmp_path):
         occsweep.sweep("gfx942", lds=0, out=tmp_path / "outer")
 
 
-@pytest.mark.parametrize("rows_worth_a_layout", [1, 10**9])
-def test_every_column_of_every_variant(monkeypatch, tmp_path, rows_worth_a_layout):
-    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", 16)
-    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 64)
-    monkeypatch.setattr(layout, "_TO_LAY_OUT_A_SLAB", 0)
-    monkeypatch.setattr(layout, "_TO_CALL_THE_ENCODER", 0)
-    monkeypatch.setattr(plan, "_ROWS_WORTH_A_LAYOUT", rows_worth_a_layout)
-    axes = {"wg_size": "500:600:20", "vgprs": "90:140:7", "lds": "15k:24k:1k", "sgprs": "8,99"}
-    vary = {"vgpr_file": [512, 640], "lds_pool": [65536, 98304]}
-    occsweep.sweep("MI300X", **axes, vary=vary, columns="all", min_occupancy=3, out=tmp_path)
-    for facts, rows in pl.read_parquet(tmp_path).group_by(*vary):
-        chip = occsweep.what_if("MI300X", "variant", **dict(zip(vary, facts, strict=True)))
-        alone = occsweep.evaluate(chip, **rows.select(*axes).to_dict(), columns="all")
-        assert rows.select(alone.column_names).to_dicts() == alone.to_pylist()
+def some_of(values):
+    return st.sets(st.sampled_from(values), min_size=1, max_size=3).map(sorted)
+
+
+@settings(max_examples=60)
+@given(
+    vary=st.fixed_dictionaries(
+        {"vgpr_file": some_of([512, 520, 576, 640, 1024])},
+        optional={
+            "lds_pool": some_of([65536, 66560, 98304]),
+            "barriers": some_of([2, 16]),
+            "compute_units": some_of([38, 304]),
+        },
+    ),
+    shape=st.tuples(
+        st.permutations(["wg_size", "vgprs", "lds"]), st.integers(0, 3), st.integers(1, 5)
+    ),
+    rows_for_each_point=st.sampled_from([1, 1, 10**9]),
+    where=st.sampled_from([
+        "1 > 0",
+        "resident_occupancy >= 4",
+        "spare_lds > 900",
+        "vgprs * 5 < vgpr_file",
+        "vgprs * lds < 2000000 and occupancy > 3",
+    ]),
+)  # fmt: skip
+# Two slabs with the same figures, but a step after 96 VGPRs in one and after 104 in the other.
+@example(
+    vary={"vgpr_file": [512, 520]},
+    shape=(["vgprs", "wg_size", "lds"], 1, 4),
+    rows_for_each_point=1,
+    where="1 > 0",
+)
+def test_every_column_of_every_variant(monkeypatch, vary, shape, rows_for_each_point, where):
+    """Each variant has its own steps, and they share the slabs that are equal, in any layout."""
+    order, cut, block = shape
+
+    def only_that_layout(grid, steps):
+        ordered = [grid[0], *sorted(grid[1:], key=lambda each: order.index(each.names[0]))]
+        place = min(cut, len(grid) - 1)
+        yield ordered, place, min(block, ordered[place].length)
+
+    monkeypatch.setattr(layout, "_candidates", only_that_layout)
+    monkeypatch.setattr(layout, "_PART_WORTH_A_THREAD", 10**9)
+    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", rows_for_each_point)
+    monkeypatch.setattr("occsweep.sweeps.summary._ROWS_WORTH_OWN_STEPS", rows_for_each_point)
+    axes = {
+        "wg_size": [200, 256, 300],
+        "vgprs": range(90, 140, 6),
+        "lds": range(15000, 24000, 1500),
+    }
+    grid = pl.DataFrame(list(product(*axes.values())), schema=list(axes), orient="row")
+    expected = []
+    for values in product(*vary.values()):
+        facts = dict(zip(vary, values, strict=True))
+        chip = occsweep.what_if("MI300X", "variant", **facts)
+        figures = occsweep.evaluate(chip, **grid.to_dict(), columns="all").to_pylist()
+        for point, row in zip(grid.to_dicts(), figures, strict=True):
+            with suppress(TypeError):  # a null passes no comparison
+                expected += [facts | point | row] * eval(where, facts | point | row)
+    options = axes | {"vary": vary, "where": where, "threads": 1}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        occsweep.sweep("MI300X", **options, columns="all", out=folder)
+        found = pq.read_table(folder).drop_columns("target").to_pylist()
+    assert Counter(frozenset(r.items()) for r in found) == Counter(
+        frozenset(r.items()) for r in expected
+    )
+    keys = [*vary, "occupancy", "limited_by"]
+    counts = occsweep.sweep("MI300X", **options, summary=True).to_pylist()
+    assert {tuple(map(row.get, keys)): row["rows"] for row in counts} == Counter(
+        tuple(map(row.get, keys)) for row in expected
+    )
+
+
+def test_variants_share_what_they_build(monkeypatch, tmp_path):
+    """The size of the device changes no default column."""
+    built, real = [], Recipe.arrays
+
+    def arrays(self, points, names):
+        built.extend(names)
+        return real(self, points, names)
+
+    def builds(out, counts):
+        built.clear()
+        occsweep.sweep("gfx942", vary={"compute_units": counts}, out=tmp_path / out, threads=1)
+        return built.count("occupancy")
+
+    monkeypatch.setattr(Recipe, "arrays", arrays)
+    monkeypatch.setattr(runners, "batches", lambda parts, threads: [parts])
+    assert 0 < builds("five", "300:304") <= builds("one", 304)
 
 
 def test_a_fraction_on_only_one_target():

@@ -53,7 +53,7 @@ def spread(data: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def as_numpy(array: pa.Array) -> NDArray[Any]:
-    """An output's numbers, bools or indices of labels, with any value where it is null."""
+    """An output's numbers, bools or indices of labels, with NONE where it is null."""
     if pa.types.is_dictionary(array.type):
         array = array.indices
     if array.type == pa.bool_():

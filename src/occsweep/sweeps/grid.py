@@ -1,8 +1,10 @@
 """One piece of a sweep: a product of tables, and where along each of them a column can change."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from occsweep.spaces.blocks import Block, Numbering, Table
 from occsweep.spaces.conditions import passing
@@ -17,6 +19,17 @@ from occsweep.sweeps.recipe import Recipe
 _SENT_POINTS = 1 << 14  # larger tables are found again where they are needed
 
 
+class Dependence(NamedTuple):
+    """How a value changes along the dimensions. Along one that is not named, it does anywhere."""
+
+    never: frozenset[str]
+    in_steps: frozenset[str]
+
+    def steps(self, starts: StepStarts) -> StepStarts:
+        """On the variants that have these `Grid.starts`."""
+        return dict.fromkeys(self.never, ()) | {name: starts[name] for name in self.in_steps}
+
+
 class Grid:
     def __init__(self, recipe: Recipe, piece: SolvedBox, numbering: Numbering) -> None:
         self.recipe, self.box, self.numbering, self.rows = recipe, piece.box, numbering, piece.size
@@ -25,20 +38,23 @@ class Grid:
         self.held = sum(x.size for x in piece.tables if not isinstance(x.numbers, range))
         late = [each for each in recipe.conditions if each.reads.outputs]
         self.conditions = late + piece.unsettled
-        # The steps of each raw input that no condition has tied to another axis.
-        self._starts = {
-            table.axes[0]: self._starts_along(table)
-            for table in piece.tables
-            if len(table.axes) == 1 and has_steps(table.axes[0], recipe.space.sheet.inputs)
-        }
+        self.variants = self.box.get(VARIANT, range(1))
+        middle = self.variants[len(self.variants) // 2]
+        self._typical_starts = self.starts(piece.tables, range(middle, middle + 1))
 
-    def _starts_along(self, table: Table) -> list[int]:
-        space, name = self.recipe.space, table.axes[0]
-        column, numbers = space.columns[name], self.box.get(VARIANT, range(1))
-        values = column.values
-        if table.size < len(column):
-            values = column.at(self.numbering.positions(table, name)).data
-        return step_starts(space.variants.each[numbers.start : numbers.stop], name, values)
+    def starts(self, tables: Sequence[Table], variants: range) -> StepStarts:
+        """The steps on some variants, of each raw input that no condition has tied to another."""
+        space, found = self.recipe.space, {}
+        targets = space.variants.each[variants.start : variants.stop]
+        for table in tables:
+            name = table.axes[0]
+            if len(table.axes) == 1 and has_steps(name, space.sheet.inputs):
+                column = space.columns[name]
+                values = column.values
+                if table.size < len(column):
+                    values = column.at(self.numbering.positions(table, name)).data
+                found[name] = step_starts(targets, name, values)
+        return found
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"_tables": None} if self.held > _SENT_POINTS else {})
@@ -55,8 +71,15 @@ class Grid:
     def passing(self, block: Block) -> Points:
         return passing(block.points(self.recipe.space), self.conditions)
 
-    def steps(self, reads: Reads, exactly: Collection[str] = ()) -> StepStarts:
-        """For a value that reads `reads`, and can tell apart any two positions on `exactly`."""
+    def first_on_each_step(self, table: Table, steps: StepStarts) -> Table:
+        """Those points of a table that stand for all the others."""
+        if (starts := steps.get(table.axes[0])) is None:
+            return table
+        firsts = [table.numbers[start] for start in [0, *starts]]
+        return Table(table.axes, np.array(firsts, self.numbering.dtype))
+
+    def dependence(self, reads: Reads, exactly: Collection[str] = ()) -> Dependence:
+        """Of a value that reads `reads`, and can tell apart any two positions on `exactly`."""
         space = self.recipe.space
         sheet, touched = space.sheet, space.axes_of(reads) | {*exactly}
         exact = {*exactly, *reads.columns}
@@ -65,20 +88,17 @@ class Grid:
             exact.update(
                 *(sheet.reads(key).columns for key in sheet.inputs if key in sheet.formulas)
             )
-        found: dict[str, list[int]] = {}
-        for names, _ in self._dimensions:
-            if touched.isdisjoint(names):
-                found[names[0]] = []
-            elif names[0] in self._starts and names[0] not in exact:
-                found[names[0]] = self._starts[names[0]]
-        return found
+        never = frozenset(names[0] for names, _ in self._dimensions if touched.isdisjoint(names))
+        return Dependence(never, frozenset(self._typical_starts.keys() - never - exact))
 
-    def steps_of(self, outputs: Iterable[str]) -> StepStarts:
-        """For some outputs, of the rows that the conditions keep."""
+    def dependence_of(self, outputs: Iterable[str]) -> Dependence:
+        """Of some outputs, in the rows that the conditions keep."""
         reads = [Reads(outputs=frozenset(outputs)), *(each.reads for each in self.conditions)]
-        return self.steps(together(reads))
+        return self.dependence(together(reads))
 
     @cached_property
     def layout(self) -> Layout:
-        finer = [self.steps_of([name]) for name in self.recipe.outputs if name in FOLLOWS]
-        return lay_out(self._dimensions, self.steps_of(["occupancy"]), finer)
+        """It suits the middle variant, and the others have about as many steps."""
+        names = ["occupancy", *(name for name in self.recipe.outputs if name in FOLLOWS)]
+        steps, *finer = (self.dependence_of([x]).steps(self._typical_starts) for x in names)
+        return lay_out(self._dimensions, steps, finer)

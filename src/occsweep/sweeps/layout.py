@@ -5,7 +5,7 @@ dimension, and every value of the fast ones. Two slabs whose values lie on the s
 same stepwise outputs.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,14 +73,19 @@ class Layout:
         outer, block = divmod(slab, self.blocks)
         return (outer * self.shape[self.cut] + block * self.block) * self.stride
 
-    def pattern(self, block: int, steps: StepStarts) -> Hashable:
+    def patterns(self, blocks: Sequence[int], steps: StepStarts) -> Sequence[Hashable]:
         """Equal for two blocks whose values lie on the same steps, place by place."""
         starts = steps.get(self.dimensions[self.cut].names[0])
         if starts is None or self.blocks == 1:
-            return block
-        span = self.positions(block)
-        first, last = bisect_right(starts, span[0]), bisect_right(starts, span[-1])
-        return first, len(span), *(start - span[0] for start in starts[first:last])
+            return blocks
+        found, length = [], self.shape[self.cut]
+        for block in blocks:
+            start = block * self.block
+            stop = min(start + self.block, length)
+            first, last = bisect_right(starts, start), bisect_left(starts, stop)
+            inside = tuple(each - start for each in starts[first:last]) if first < last else ()
+            found.append((first, stop - start, inside))
+        return found
 
     def _distinct_slabs(self, steps: StepStarts) -> int:
         patterns, starts = self.blocks, steps.get(self.dimensions[self.cut].names[0])
@@ -88,7 +93,7 @@ class Layout:
             # A pattern can be new only at either end, where a step starts, or just after that.
             near = {start // self.block + after for start in [0, *starts] for after in (0, 1)}
             last = self.blocks - 1
-            patterns = len({self.pattern(min(block, last), steps) for block in near | {last}})
+            patterns = len({*self.patterns([min(block, last) for block in near | {last}], steps)})
         return patterns * prod(_distinct(each, steps) for each in self.dimensions[: self.cut])
 
     @cached_property

@@ -16,10 +16,10 @@ from occsweep.kernel.columns import (
 )
 from occsweep.kernel.values import check_value
 from occsweep.spaces.blocks import Table, blocks
-from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, Search, SolvedBox
+from occsweep.spaces.search import MAX_ROWS, MAX_TABLE, SolvedBox
 from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space
-from occsweep.spaces.variants import VARIANT, Variants, Variation, parse_vary, variant
+from occsweep.spaces.variants import Variants, Variation, parse_vary, variant
 from occsweep.sweeps.grid import Grid
 from occsweep.sweeps.recipe import Recipe, defined_columns, digest, identity, reads_device_size
 from occsweep.version import __version__
@@ -32,7 +32,6 @@ STANDARD = {
 }
 _MOST_ROWS = 2**62  # counts must fit in 64 bits
 _TRIED_ROWS = 1 << 14
-_ROWS_WORTH_A_LAYOUT = 1 << 18
 
 
 class Part(NamedTuple):
@@ -119,7 +118,7 @@ class Plan:
 
     def _grids(self, recipe: Recipe, copies: int) -> Iterator[Grid]:
         search, count = recipe.search(self._limit), 0
-        for count, piece in enumerate(_by_variant(search), 1):
+        for count, piece in enumerate(search.pieces(), 1):
             grid = Grid(recipe, piece, search.numbering)
             self.rows += grid.rows * copies
             if count > 1:
@@ -157,18 +156,6 @@ class Plan:
             ]
             for number, (grid, slabs, content) in enumerate(found):
                 yield Part(grid, number, len(found), slabs, self.identity, content, group.names)
-
-
-def _by_variant(search: Search) -> Iterator[SolvedBox]:
-    """Each variant has its own steps, so one with many rows is laid out alone."""
-    for piece in search.pieces():
-        first, *others = piece.tables
-        if first.axes != (VARIANT,) or piece.size // first.size < _ROWS_WORTH_A_LAYOUT:
-            yield piece
-            continue
-        for row, number in enumerate(search.numbering.positions(first, VARIANT).tolist()):
-            box = {**piece.box, VARIANT: range(number, number + 1)}
-            yield piece._replace(box=box, tables=[first.at(slice(row, row + 1)), *others])
 
 
 def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[range, str]]:

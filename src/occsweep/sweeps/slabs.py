@@ -1,19 +1,16 @@
-"""The rows and columns of each slab of a sweep, and the keys that say which columns repeat."""
+"""The rows and columns of each slab of a sweep."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from occsweep.spaces.blocks import Block, Table
 from occsweep.spaces.points import Points
-from occsweep.spaces.sheet import Reads, together
 from occsweep.spaces.variants import VARIANT
 from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.layout import StepStarts
+from occsweep.sweeps.keys import Keys, SlowRows
 from occsweep.sweeps.writer import Constant, Slab
 
 _MAX_COUNTS = 1 << 16
@@ -39,25 +36,8 @@ class Slabs:
         return {x: x for x in columns if x != VARIANT} | dict.fromkeys(self._recipe.facts, VARIANT)
 
     @cached_property
-    def _steps(self) -> tuple[list[StepStarts], list[int]]:
-        """The distinct ways to change along the grid, and which each column has.
-
-        The first is that of the conditions.
-        """
-        grid, sheet = self.grid, self._recipe.space.sheet
-        distinct = [grid.steps(together(each.reads for each in grid.conditions))]
-        kinds = []
-        for name in self.schema.names:
-            is_axis = name in self._axes
-            steps = (
-                grid.steps(Reads(), [self._axes[name]])
-                if is_axis
-                else grid.steps(sheet.reads(name))
-            )
-            if steps not in distinct:
-                distinct.append(steps)
-            kinds.append(distinct.index(steps))
-        return distinct, kinds
+    def _keys(self) -> Keys:
+        return Keys(self.grid, self._tables, self._axes)
 
     def constants(self, numbers: range) -> dict[str, list[int]]:
         """The distinct values that each column of whole numbers has, if it is slow."""
@@ -67,35 +47,29 @@ class Slabs:
     def each(self, numbers: range) -> Iterator[Slab]:
         if not numbers:
             return
-        layout, (distinct, kinds) = self.grid.layout, self._steps
-        slow = self._slow_rows(numbers)
-        values = self._slow_values(slow)
-        constants = [values.get(name) for name in self.schema.names]
-        on_steps = [self._slow_steps(slow, steps, len(numbers)) for steps in distinct]
-        for index, number in enumerate(numbers):
-            block = number % layout.blocks
-            keys = [
-                (own[index], layout.pattern(block, steps))
-                for own, steps in zip(on_steps, distinct, strict=True)
-            ]
+        layout, slow = self.grid.layout, self._slow_rows(numbers)
+        constants = [
+            (self.schema.names.index(name), list(map(Constant, values)))
+            for name, values in self._slow_values(slow).items()
+        ]
+        for index, (kept, *keys) in enumerate(self._keys.each(numbers, slow)):
+            block = numbers[index] % layout.blocks
             rows = whole = len(layout.positions(block)) * layout.stride
             points = None
             if self.grid.conditions:
-                if keys[0] not in self._counts:
+                if kept not in self._counts:
                     if len(self._counts) >= _MAX_COUNTS:
                         self._counts.clear()
                     points = self._points(slow, index, block)
-                    self._counts[keys[0]] = points.count
-                rows = self._counts[keys[0]]
-            own_keys: Sequence[Hashable] = keys if rows == whole else [(x, keys[0]) for x in keys]
-            column_keys = [
-                own_keys[kind] if constant is None else Constant(constant[index])
-                for kind, constant in zip(kinds, constants, strict=True)
-            ]
-            yield Slab(rows, column_keys, partial(self._build, points, slow, index, block))
+                    self._counts[kept] = points.count
+                rows = self._counts[kept]
+            if rows < whole:
+                keys = [(key, kept) for key in keys]
+            for column, values in constants:
+                keys[column] = values[index]
+            yield Slab(rows, keys, partial(self._build, points, slow, index, block))
 
-    def _slow_rows(self, numbers: range) -> list[NDArray[Any]]:
-        """For each slow table, the row of it that each of these slabs has."""
+    def _slow_rows(self, numbers: range) -> SlowRows:
         layout = self.grid.layout
         outer, found = np.arange(numbers.start, numbers.stop) // layout.blocks, []
         for length in reversed(layout.shape[: layout.cut]):
@@ -103,7 +77,7 @@ class Slabs:
             found.append(rows)
         return found[::-1]
 
-    def _slow_values(self, slow: Sequence[NDArray[Any]]) -> dict[str, list[int]]:
+    def _slow_values(self, slow: SlowRows) -> dict[str, list[int]]:
         found = {}
         for table, rows in zip(self._tables, slow, strict=False):
             first = int(rows.min())
@@ -114,17 +88,7 @@ class Slabs:
                     found[name] = np.broadcast_to(values, block.shape)[rows - first].tolist()
         return found
 
-    def _slow_steps(self, slow: Sequence[NDArray[Any]], steps: StepStarts, count: int) -> list[int]:
-        """For each slab, a number for the steps that its slow rows lie on."""
-        numbers = np.zeros(count, np.int64)
-        for table, rows in zip(self._tables, slow, strict=False):
-            starts = steps.get(table.axes[0])
-            on = rows if starts is None else np.searchsorted(starts, rows, side="right")
-            numbers = numbers * table.size + on
-        listed: list[int] = numbers.tolist()
-        return listed
-
-    def _points(self, slow: Sequence[NDArray[Any]], index: int, block: int) -> Points:
+    def _points(self, slow: SlowRows, index: int, block: int) -> Points:
         """The rows of one slab that the conditions keep."""
         span = self.grid.layout.positions(block)
         slices = [slice(int(x[index]), int(x[index]) + 1) for x in slow]
@@ -135,7 +99,7 @@ class Slabs:
     def _build(
         self,
         points: Points | None,
-        slow: Sequence[NDArray[Any]],
+        slow: SlowRows,
         index: int,
         block: int,
         names: list[str],

@@ -14,6 +14,8 @@ METADATA_KEY = "occsweep"
 CHECKSUM_KEY = "occsweep_crc32"
 _ZEROS = "00000000"
 _BEFORE_DIGITS = CHECKSUM_KEY.encode() + b"\x18\x08"  # in Thrift: the next field, a string of 8
+# Each checksum and write lets go of the GIL, and waits for other threads to give it back.
+_BYTES_AT_ONCE = 1 << 18
 
 
 def metadata(stamp: str) -> dict[str, str]:
@@ -24,13 +26,20 @@ class SealedFile:
     """A file being written, whose tail holds `metadata` and gets the checksum filled in."""
 
     def __init__(self, sink: pa.NativeFile) -> None:
-        self._sink, self._crc = sink, 0
+        self._sink, self._crc, self._pending = sink, 0, bytearray()
 
     def write(self, data: bytes) -> None:
-        self._crc = zlib.crc32(data, self._crc)
-        self._sink.write(data)
+        self._pending += data
+        if len(self._pending) >= _BYTES_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._crc = zlib.crc32(self._pending, self._crc)
+        self._sink.write(self._pending)
+        self._pending = bytearray()
 
     def finish(self, tail: bytes) -> None:
+        self._flush()
         digits = tail.rindex(_BEFORE_DIGITS) + len(_BEFORE_DIGITS)
         checksum = b"%08x" % zlib.crc32(tail, self._crc)
         self._sink.write(tail[:digits] + checksum + tail[digits + len(checksum) :])

@@ -1,6 +1,7 @@
 """The counts of a sweep's rows per target, variant, occupancy and limiter, without the rows."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.rows.output_files import PathLike, check_folder, check_output, write_table
 from occsweep.spaces.blocks import Block, Table, cuts
 from occsweep.spaces.buffers import as_numpy, spread
-from occsweep.spaces.variants import fact_fields
+from occsweep.spaces.variants import VARIANT, fact_fields
 from occsweep.sweeps.grid import Grid
 from occsweep.sweeps.plan import Plan, TargetGroup
 
 _CHUNK = 1 << 17
+_ROWS_WORTH_OWN_STEPS = 1 << 18
 _LIMITERS = OUTPUTS["limited_by"].labels
 
 
@@ -41,7 +43,8 @@ def _tables(group: TargetGroup) -> list[pa.Table]:
     levels = max(each.max_waves for each in variants.each) + 1
     counts = np.zeros((variants.total, levels, len(_LIMITERS)), np.int64)
     for grid in group.grids:
-        _count(grid, counts)
+        for tables, own in _by_variant(grid) if grid.rows else []:
+            _count(grid, tables, own, counts)
     variant, occupancy, limiter = cells = np.nonzero(counts)
     columns = []
     for fact, values in variants.variation.items():
@@ -64,18 +67,26 @@ def _tables(group: TargetGroup) -> list[pa.Table]:
     return [pa.Table.from_arrays([name, *columns], schema.names).cast(schema) for name in names]
 
 
-def _count(grid: Grid, counts: NDArray[np.int64]) -> None:
+def _by_variant(grid: Grid) -> Iterator[tuple[list[Table], range]]:
+    """Each variant has its own steps, so one with many rows is counted alone."""
+    first, *others = grid.tables()
+    if first.axes != (VARIANT,) or grid.rows // first.size < _ROWS_WORTH_OWN_STEPS:
+        yield [first, *others], grid.variants
+        return
+    for row, number in enumerate(grid.numbering.positions(first, VARIANT).tolist()):
+        yield [first.at(slice(row, row + 1)), *others], range(number, number + 1)
+
+
+def _count(grid: Grid, whole: list[Table], variants: range, counts: NDArray[np.int64]) -> None:
     """Add the rows by variant, occupancy and limiter. One point stands for all on its step."""
-    steps, numbering = grid.steps_of(["occupancy"]), grid.numbering
-    tables: list[Table] = []
-    lengths: list[NDArray[np.int64] | None] = []
-    for table in grid.tables() if grid.rows else []:
-        starts = steps.get(table.axes[0])
-        if starts is not None:
-            firsts = np.array([table.numbers[start] for start in [0, *starts]], numbering.dtype)
-        tables.append(table if starts is None else Table(table.axes, firsts))
-        lengths.append(None if starts is None else np.diff([0, *starts, table.size]))
-    for slices in cuts([table.size for table in tables], _CHUNK) if tables else []:
+    numbering = grid.numbering
+    steps = grid.dependence_of(["occupancy"]).steps(grid.starts(whole, variants))
+    tables = [grid.first_on_each_step(table, steps) for table in whole]
+    lengths = [
+        np.diff([0, *steps[table.axes[0]], table.size]) if table.axes[0] in steps else None
+        for table in whole
+    ]
+    for slices in cuts([table.size for table in tables], _CHUNK):
         sliced = [table.at(rows) for table, rows in zip(tables, slices, strict=True)]
         block, weights = Block(numbering, sliced), np.ones(1, np.int64)
         for table, rows, own in zip(sliced, slices, lengths, strict=True):

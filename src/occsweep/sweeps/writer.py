@@ -1,7 +1,7 @@
 """Slabs to Parquet files. Each distinct column chunk is encoded once, and laid out many times."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from xxhash import xxh3_128
@@ -36,18 +36,19 @@ class Writer:
     """Writes files of one schema, which share their chunks. It is for one thread."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema, self._fields = schema, list(schema)
+        self._schema, self._fields, self._names = schema, list(schema), schema.names
         self._dictionaries: dict[tuple[int, int], Pages] = {}
         self._forget()
 
     def _forget(self) -> None:
-        self._kept: list[dict[Hashable, EncodedChunk]] = [{} for _ in self._fields]
+        self.forget_keys()
         self._by_content: dict[Hashable, EncodedChunk] = {}
         self._kept_bytes = 0
 
     def forget_keys(self) -> None:
         """The slabs that follow have keys of another meaning."""
-        self._kept = [{} for _ in self._fields]
+        # For each length of slab, and each column: the chunks by their keys.
+        self._kept: dict[int, list[dict[Hashable, EncodedChunk]]] = {}
 
     def expect(self, constants: Mapping[str, Sequence[int]]) -> None:
         """Say which constants come next. It is optional, and quicker than meeting each alone."""
@@ -74,32 +75,27 @@ class Writer:
     def _chunks(self, slab: Slab) -> list[EncodedChunk]:
         if self._kept_bytes > MAX_KEPT_BYTES:
             self._forget()
-        found: dict[int, EncodedChunk] = {}
-        missing = []
-        for column, (kept, key) in enumerate(zip(self._kept, slab.keys, strict=True)):
-            if isinstance(key, Constant):
-                sized = Constant, key.value, slab.rows
-                if sized not in kept:
-                    self._keep(column, sized, self._constant(column, key.value, slab.rows))
-                found[column] = kept[sized]
-            elif key in kept:
-                found[column] = kept[key]
-            else:
-                missing.append(column)
-        if missing:
-            found |= self._encode(slab, missing)
-            for column in missing:
-                if slab.keys[column] is not None:
-                    self._keep(column, slab.keys[column], found[column])
-        return [found[column] for column in range(len(found))]
-
-    def _keep(self, column: int, key: Hashable, chunk: EncodedChunk) -> None:
-        self._kept[column][key] = chunk
-        self._kept_bytes += _BYTES_BESIDE_PAGES
+        if slab.rows not in self._kept:
+            self._kept[slab.rows] = [{} for _ in self._fields]
+        kept, keys = self._kept[slab.rows], slab.keys
+        found: list[Any] = list(map(dict.get, kept, keys))
+        if all(found):
+            return found
+        missing = [column for column, chunk in enumerate(found) if chunk is None]
+        to_build = [column for column in missing if not isinstance(keys[column], Constant)]
+        encoded = self._encode(slab, to_build) if to_build else {}
+        for column in missing:
+            if isinstance(key := keys[column], Constant):
+                encoded[column] = self._constant(column, key.value, slab.rows)
+            found[column] = encoded[column]
+            if key is not None:
+                kept[column][key] = encoded[column]
+                self._kept_bytes += _BYTES_BESIDE_PAGES
+        return found
 
     def _encode(self, slab: Slab, columns: list[int]) -> dict[int, EncodedChunk]:
-        built = slab.build([self._fields[column].name for column in columns])
-        arrays = {column: built[self._fields[column].name] for column in columns}
+        built = slab.build([self._names[column] for column in columns])
+        arrays = {column: built[self._names[column]] for column in columns}
         # Columns often repeat where no key says so, and hashing costs a tenth of encoding.
         contents = {column: (column, _digest(array)) for column, array in arrays.items()}
         if new := [column for column in columns if contents[column] not in self._by_content]:

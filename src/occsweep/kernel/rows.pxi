@@ -22,7 +22,7 @@ cdef struct Job:
 
 cdef enum:
     STREAMING_ROWS = 1 << 19  # outputs this long would not stay in the cache
-    AHEAD = 3 * BLOCK  # how far inputs are fetched early; measured 8% faster than one block
+    AHEAD = 3 * BLOCK  # how far inputs are fetched early; one block is too late
     WANT_HINTS = 1 << NEXT_VGPRS | 1 << NEXT_SGPRS | 1 << NEXT_LDS | 1 << NEXT_WG_SIZE
     WANT_LLVM_HINTS = 1 << LLVM_NEXT_LDS | 1 << LLVM_NEXT_WG_SIZE
     WANT_SPARES = 1 << SPARE_VGPRS | 1 << SPARE_LDS

@@ -116,8 +116,7 @@ class Search:
         if len(tables) == 1:
             return tables[0]
         numbers = Block(self.numbering, sorted(tables, key=lambda each: each.size)).numbers()
-        numbers.sort()
-        return Table(self.numbering.axes_of(tables), numbers)
+        return _ordered(self.numbering.axes_of(tables), numbers)
 
     def _solve(
         self, box: Box, fixed: Mapping[str, int], axes: Sequence[str], conditions: list[Condition]
@@ -141,9 +140,7 @@ class Search:
             found.append(numbers)
             if (count := count + len(numbers)) > MAX_TABLE:
                 return _TooLarge(axes, count)
-        numbers = _joined(found)
-        numbers.sort()
-        return Table(tuple(axes), numbers)
+        return _ordered(tuple(axes), _joined(found))
 
     def _sampled(self, box: Box, conditions: list[Condition]) -> tuple[dict[Condition, float], int]:
         """The share of points that each condition keeps, and how many of a sample pass all."""
@@ -192,6 +189,13 @@ def sample(space: Space, box: Box | None = None) -> Points:
         return (bits % np.uint64(len(span))).astype(np.intp) + span.start
 
     return Points(space, (_SAMPLE,), positions)
+
+
+def _ordered(axes: tuple[str, ...], numbers: NDArray[Any]) -> Table:
+    # The numbers come in ascending runs, which this sort merges. NumPy's default sort is seven
+    # times slower on Zen 4 than with AVX2 (numpy/x86-simd-sort#6).
+    numbers.sort(kind="stable")
+    return Table(axes, numbers)
 
 
 def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

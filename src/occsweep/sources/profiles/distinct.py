@@ -79,6 +79,6 @@ class SeenKeys:
         if len(new):
             while self._runs and len(self._runs[-1]) <= len(new):
                 new = np.concatenate([self._runs.pop(), new])
-                new.sort()
+                new.sort(kind="stable")  # which merges the two runs in one pass
             self._runs.append(new)
         return places

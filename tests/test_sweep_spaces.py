@@ -328,6 +328,21 @@ def test_a_sweep_inside_another_is_refused(tmp_path):
         occsweep.sweep("gfx942", lds=0, out=tmp_path / "outer")
 
 
+def test_every_column_of_variants_above_a_floor(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", 16)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 64)
+    monkeypatch.setattr(layout, "_TO_LAY_OUT_A_SLAB", 0)
+    monkeypatch.setattr(layout, "_TO_CALL_THE_ENCODER", 0)
+    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", 1)
+    axes = {"wg_size": "500:600:20", "vgprs": "90:140:7", "lds": "15k:24k:1k", "sgprs": "8,99"}
+    vary = {"vgpr_file": [512, 640], "lds_pool": [65536, 98304]}
+    occsweep.sweep("MI300X", **axes, vary=vary, columns="all", min_occupancy=3, out=tmp_path)
+    for facts, rows in pl.read_parquet(tmp_path).group_by(*vary):
+        chip = occsweep.what_if("MI300X", "variant", **dict(zip(vary, facts, strict=True)))
+        alone = occsweep.evaluate(chip, **rows.select(*axes).to_dict(), columns="all")
+        assert rows.select(alone.column_names).to_dicts() == alone.to_pylist()
+
+
 def some_of(values):
     return st.sets(st.sampled_from(values), min_size=1, max_size=3).map(sorted)
 

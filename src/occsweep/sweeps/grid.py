@@ -40,7 +40,7 @@ class Grid:
         self.conditions = late + piece.unsettled
         self.variants = self.box.get(VARIANT, range(1))
         middle = self.variants[len(self.variants) // 2]
-        self._typical_starts = self.starts(piece.tables, range(middle, middle + 1))
+        self.typical_starts = self.starts(piece.tables, range(middle, middle + 1))
 
     def starts(self, tables: Sequence[Table], variants: range) -> StepStarts:
         """The steps on some variants, of each raw input that no condition has tied to another."""
@@ -89,7 +89,7 @@ class Grid:
                 *(sheet.reads(key).columns for key in sheet.inputs if key in sheet.formulas)
             )
         never = frozenset(names[0] for names, _ in self._dimensions if touched.isdisjoint(names))
-        return Dependence(never, frozenset(self._typical_starts.keys() - never - exact))
+        return Dependence(never, frozenset(self.typical_starts.keys() - never - exact))
 
     def dependence_of(self, outputs: Iterable[str]) -> Dependence:
         """Of some outputs, in the rows that the conditions keep."""
@@ -100,5 +100,5 @@ class Grid:
     def layout(self) -> Layout:
         """It suits the middle variant, and the others have about as many steps."""
         names = ["occupancy", *(name for name in self.recipe.outputs if name in FOLLOWS)]
-        steps, *finer = (self.dependence_of([x]).steps(self._typical_starts) for x in names)
+        steps, *finer = (self.dependence_of([x]).steps(self.typical_starts) for x in names)
         return lay_out(self._dimensions, steps, finer)

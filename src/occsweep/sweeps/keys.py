@@ -43,7 +43,7 @@ class Keys:
         blocks = [number % grid.layout.blocks for number in numbers]
         if not slow or len(grid.variants) == 1:
             # Where the variants are the cut dimension, no two slabs share one, whatever its steps.
-            yield from self._by_place(slow, blocks, grid.starts(self._tables, grid.variants[:1]))
+            yield from self._by_place(slow, blocks, grid.typical_starts)
             return
         first = self._tables[0]
         rows = Table(first.axes, grid.numbering.array(first)[slow[0]])

@@ -78,14 +78,7 @@ class Layout:
         starts = steps.get(self.dimensions[self.cut].names[0])
         if starts is None or self.blocks == 1:
             return blocks
-        found, length = [], self.shape[self.cut]
-        for block in blocks:
-            start = block * self.block
-            stop = min(start + self.block, length)
-            first, last = bisect_right(starts, start), bisect_left(starts, stop)
-            inside = tuple(each - start for each in starts[first:last]) if first < last else ()
-            found.append((first, stop - start, inside))
-        return found
+        return [steps_within(self.positions(block), starts) for block in blocks]
 
     def _distinct_slabs(self, steps: StepStarts) -> int:
         patterns, starts = self.blocks, steps.get(self.dimensions[self.cut].names[0])
@@ -126,6 +119,13 @@ class Layout:
             if max(map(len, parts)) <= most:
                 return parts
         return [range(self.slabs * n // count, self.slabs * (n + 1) // count) for n in range(count)]
+
+
+def steps_within(span: range, starts: Sequence[int]) -> tuple[int, int, tuple[int, ...]]:
+    """The step on which a span starts, its length, and where in it the later steps start."""
+    first, last = bisect_right(starts, span.start), bisect_left(starts, span.stop)
+    later = tuple(each - span.start for each in starts[first:last]) if first < last else ()
+    return first, len(span), later
 
 
 def lay_out(grid: Sequence[Dimension], steps: StepStarts, finer: Sequence[StepStarts]) -> Layout:

@@ -15,7 +15,7 @@ from xxhash import xxh3_128_digest
 from occsweep.spaces.blocks import Block, Table
 from occsweep.spaces.buffers import as_numpy
 from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.layout import StepStarts
+from occsweep.sweeps.layout import StepStarts, steps_within
 
 _MAX_POINTS = 1 << 17
 _ROWS_FOR_EACH_POINT = 8  # with fewer, the slabs are about as quick to build
@@ -53,12 +53,14 @@ class Miniature:
         `slow` has its row in each slow table.
         """
         cut, span = self._layout.cut, self._layout.positions(block)
-        first, last = self._step(cut, span[0]), self._step(cut, span[-1])
-        place: Any = (slice(None), *map(self._step, range(cut), slow), slice(first, last + 1))
+        if (starts := self._starts[cut]) is None:
+            later, on_steps = None, slice(span.start, span.stop)
+        else:
+            first, _, later = steps_within(span, starts)
+            on_steps = slice(first, first + len(later) + 1)
+        place: Any = (slice(None), *map(self._step, range(cut), slow), on_steps)
         kept, *outputs = self._values[place]
-        starts = self._starts[cut]
-        inside = None if starts is None else [each - span[0] for each in starts[first:last]]
-        lengths = repr((len(span), inside, self._starts[cut + 1 :])).encode()
+        lengths = repr((len(span), later, self._starts[cut + 1 :])).encode()
         rows = xxh3_128_digest(lengths + kept.tobytes())
         return [rows, *(xxh3_128_digest(rows + each.tobytes()) for each in outputs)]
 

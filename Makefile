@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := $(wildcard $(addprefix src/occsweep/kernel/,*.pyx *.pxi *.h))
 PYTEST := -m pytest -q -n auto --maxprocesses 4
-KERNEL_TESTS := tests/test_arrays.py tests/test_model.py tests/test_against_llvm.py
+KERNEL_TESTS := tests/test_arrays.py tests/test_model.py tests/test_against_llvm.py \
+	tests/test_runs.py
 
 .PHONY: sweep test test-quick tables bench lint test-floors test-newest test-free-threaded \
 	test-live test-triton-oldest test-sanitized test-wheel test-arm64 test-windows record clean

@@ -19,9 +19,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import occsweep
+from occsweep.kernel import squeeze
 from occsweep.kernel.columns import OUTPUTS
 from occsweep.sweeps import chunks, footer, layout, writer
-from occsweep.sweeps.writer import Constant, Slab, Writer
+from occsweep.sweeps.cells import Cells, Form
+from occsweep.sweeps.slabs import Stretch
+from occsweep.sweeps.writer import Writer
 
 OPERATORS = {"=": operator.eq, "<": operator.lt, ">=": operator.ge, "!=": operator.ne}
 
@@ -165,51 +168,114 @@ def test_a_point_query_reads_a_sliver_of_a_large_sweep(large):
             assert table.to_pylist() == [expected | {"target": "gfx942"}]
 
 
-def test_each_distinct_slab_is_encoded_once(tmp_path, monkeypatch):
-    lengths, real = [], chunks.encode
-    monkeypatch.setattr(chunks, "encode", lambda f, a: lengths.append(len(a[0])) or real(f, a))
+def test_each_distinct_chunk_is_encoded_once(tmp_path, encoded):
     axes = {"wg_size": "32:1024:32", "vgprs": "4:512:4", "sgprs": "16:96:16", "lds": "0:64k:256"}
     done = occsweep.sweep("gfx942", out=tmp_path, threads=1, **axes)
-    assert sum(lengths) == 8 * 32 * 6 * 257  # one for each VGPR limit, from 1 wave to 8
+    assert len(set(encoded)) == len(encoded)
+    # The three fast axes, and at most each output for each VGPR limit, from 1 wave to 8.
+    assert 0 < sum(rows for _, rows, _ in encoded) <= (3 + 13 * 8) * 32 * 6 * 257
     assert done.bytes <= 0.2 * done.rows
 
 
+def test_variants_share_their_chunks(tmp_path, encoded):
+    """The size of the device changes no default column."""
+    axes = {"wg_size": "1:1024", "vgprs": "64,128,256", "lds": "0:64k:128", "threads": 1}
+    occsweep.sweep("gfx942", **axes, vary={"compute_units": [304]}, out=tmp_path / "one")
+    for_one = len(encoded)
+    occsweep.sweep("gfx942", **axes, vary={"compute_units": "300:304"}, out=tmp_path / "five")
+    assert 0 < len(encoded) - for_one <= for_one
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The form, length and values of each column that is encoded row by row."""
+    seen, real = [], chunks._of_one_length
+
+    def spy(columns):
+        seen.extend((each.form, each.rows, each.values()[0].tobytes()) for each in columns)
+        return real(columns)
+
+    monkeypatch.setattr(chunks, "_of_one_length", spy)
+    return seen
+
+
+def cells(field, values, labels=None):
+    form = Form.of(field, labels)
+    held = np.array([form.null if value is None else value for value in values], form.dtype)
+    return Cells(form, squeeze(held, ((0, len(held), None),)), len(held))
+
+
 def write(path, schema, slabs):
+    rows = np.array([slab[0].rows for slab in slabs], np.int64)
+    picks = np.tile(np.arange(len(slabs))[:, None], len(schema))
+    stretch = Stretch(rows.sum(), rows, list(zip(*slabs, strict=True)), picks)
     with pa.OSFile(str(path), "wb") as sink:
-        Writer(schema).write(sink, slabs, "{}")
+        Writer().write(sink, schema, [stretch], "{}")
 
 
 @pytest.mark.parametrize("groups", [0, 1, 14, 15, 37, 200])
-def test_any_columns_with_and_without_keys(tmp_path, groups):
+def test_any_names_and_values(tmp_path, groups):
     """37 is the code of `%`, and -1 is all ones: bytes that the footer's templates must survive."""
-    columns = {
-        "a%b": pa.array([-(2**63), -1, 37], pa.int64()),
-        "text": pa.array(["%s", None, "é"]),
-        "narrow": pa.array([-3, None, 5], pa.int8()),
-    }
-    constants = [pa.field("wide", pa.int64()), pa.field("fixed", pa.int32(), nullable=False)]
-    schema = pa.schema([*pa.table(columns).schema, *constants])
-    keys = [[None, "same", n % 2, Constant(-(n << 40)), Constant(n)] for n in range(groups)]
-    write(tmp_path / "f", schema, [Slab(3, each, lambda names: columns) for each in keys])
-    rows = pa.table(columns).to_pylist()
-    expected = [row | {"wide": -(n << 40), "fixed": n} for n in range(groups) for row in rows]
-    assert pq.read_table(tmp_path / "f").to_pylist() == expected
-    assert pl.read_parquet(tmp_path / "f").to_dicts() == expected
+    odd, text, wide, fixed = schema = pa.schema([
+        ("a%b".ljust(37, "x"), pa.int64()),
+        ("é" * 70, pa.dictionary(pa.int32(), pa.string())),
+        ("wide", pa.int64()),
+        pa.field("fixed", pa.int32(), nullable=False),
+    ])  # fmt: skip
+    labels = ("é", "%s", "unused", "\0name\0")
+    same = [cells(odd, [1 - 2**63, -1, 37, None]), cells(text, [1, None, 0, 3], labels)]
+    slabs = [[*same, cells(wide, [-(n << 40)] * 4), cells(fixed, [n] * 4)] for n in range(groups)]
+    write(tmp_path / "f", schema, slabs)
+    rows = [(1 - 2**63, "%s"), (-1, None), (37, "é"), (None, labels[3])]
+    expected = [(*row, -(n << 40), n) for n in range(groups) for row in rows]
+    assert [tuple(x.values()) for x in pq.read_table(tmp_path / "f").to_pylist()] == expected
+    assert pl.read_parquet(tmp_path / "f").rows() == expected
     check_footer(tmp_path / "f")
+
+
+@pytest.mark.parametrize("where", [None, "occupancy > 2", "vgprs + lds // 99 + a != 74"])
+@pytest.mark.parametrize("slab", [1, 6, 5000])
+def test_defined_columns_of_every_type(tmp_path, monkeypatch, where, slab):
+    monkeypatch.setattr(layout, "MIN_SLAB_ROWS", slab)
+    monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 4 * slab)
+    axes = {"a": [-1, 2], "vgprs": [8, 72, 76, 200], "lds": [0, 50, 30_000]}
+    define = {
+        "gap": "next_vgprs - vgprs + 7",  # -1 is no null here
+        "share": "-next_vgprs / vgprs * a",
+        "zero": "0.0 * a",
+        "is_near": "vgprs - next_vgprs < 10",
+        "word": "'low' if next_vgprs < 70 else 'High'",
+    }
+    options = {"axes": axes, "define": define, "where": where, "wg_size": 256}
+    occsweep.sweep("gfx942", out=tmp_path, **options, columns="next_vgprs,occupancy")
+    expected = []
+    for values in product(*axes.values()):
+        row = dict(zip(axes, values, strict=True), wg_size=256)
+        found = occsweep.occupancy("gfx942", wg_size=256, vgprs=row["vgprs"], lds=row["lds"])
+        row |= found.as_dict("next_vgprs,occupancy")
+        for name, text in define.items():
+            is_null = "next_vgprs" in text and row["next_vgprs"] is None
+            row[name] = None if is_null else eval(text, dict(row))
+        expected += [row] * eval(where or "1", dict(row))
+    names = list(expected[0])
+    for reader, table in read_by_all(tmp_path, []).items():
+        rows = table.select(names).to_pylist()
+        assert sorted(map(str, rows)) == sorted(map(str, expected)), reader
+    for path in tmp_path.glob("*/*"):
+        check_footer(path)
 
 
 def test_a_constant_is_what_pyarrow_would_write():
     field = pa.field("x", pa.int32(), nullable=False)
     for value in (0, 1, 300, 70_000, 2**31 - 1):
-        (expected,) = chunks._as_dictionary(field, np.full(5000, value), 5000)
-        (dictionary,) = chunks.dictionaries(field, [value])
-        assert chunks.constant(field, value, 5000, dictionary)[:3] == footer.movable(expected)[:3]
+        (expected,) = chunks._as_dictionary(Form.of(field, None), np.full(5000, value), 5000)
+        (found,) = chunks.encode([cells(field, [value] * 5000)])
+        assert found[:3] == footer.movable(expected)[:3]
 
 
 def test_every_page_has_a_checksum(tmp_path):
     schema = pa.schema({"x": pa.int32(), "fixed": pa.int32()})
-    built = {"x": pa.array([1, 2], pa.int32())}
-    write(tmp_path / "f", schema, [Slab(2, [None, Constant(7)], lambda names: built)])
+    write(tmp_path / "f", schema, [[cells(schema[0], range(9)), cells(schema[1], [7] * 9)]])
     whole, fixed = (
         (tmp_path / "f").read_bytes(),
         pq.read_metadata(tmp_path / "f").row_group(0).column(1),

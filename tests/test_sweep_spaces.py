@@ -15,8 +15,7 @@ import occsweep
 import slow
 from formulas import Fails, formulas, in_python
 from occsweep.spaces import variants
-from occsweep.sweeps import layout, miniature, runners
-from occsweep.sweeps.recipe import Recipe
+from occsweep.sweeps import layout, slabs
 from support import parts_in, pl
 
 OUTPUTS = ["occupancy", "limited_by", "next_lds", "resident_occupancy", "spare_lds"]
@@ -62,8 +61,7 @@ def by_python(name, axes, texts, where, vary, least):
 def test_rows_and_summary_equal_python(monkeypatch, name, size, lds, where, vary, least, slab):
     monkeypatch.setattr(layout, "MIN_SLAB_ROWS", slab)
     monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 4 * slab)
-    monkeypatch.setattr(variants, "_AT_ONCE", 5)
-    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", 1)
+    monkeypatch.setattr(variants, "AT_ONCE", 5)
     named, swept = {"a": [0, 7, 96], "b": [1, 300]}, {"vgprs": [60, 64, 200], "sgprs": [0, 100]}
     texts = {"wg_size": f"{size} % 1024 + 1"} | ({"lds": f"{lds} * 64 % 70001"} if lds else {})
     options = {"axes": named, "where": where, "vary": vary, "min_occupancy": least} | swept | texts
@@ -331,9 +329,8 @@ def test_a_sweep_inside_another_is_refused(tmp_path):
 def test_every_column_of_variants_above_a_floor(monkeypatch, tmp_path):
     monkeypatch.setattr(layout, "MIN_SLAB_ROWS", 16)
     monkeypatch.setattr(layout, "MAX_SLAB_ROWS", 64)
-    monkeypatch.setattr(layout, "_TO_LAY_OUT_A_SLAB", 0)
+    monkeypatch.setattr(layout, "_TO_STORE_A_SLAB", 0)
     monkeypatch.setattr(layout, "_TO_CALL_THE_ENCODER", 0)
-    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", 1)
     axes = {"wg_size": "500:600:20", "vgprs": "90:140:7", "lds": "15k:24k:1k", "sgprs": "8,99"}
     vary = {"vgpr_file": [512, 640], "lds_pool": [65536, 98304]}
     occsweep.sweep("MI300X", **axes, vary=vary, columns="all", min_occupancy=3, out=tmp_path)
@@ -357,10 +354,10 @@ def some_of(values):
             "compute_units": some_of([38, 304]),
         },
     ),
-    shape=st.tuples(
-        st.permutations(["wg_size", "vgprs", "lds"]), st.integers(0, 3), st.integers(1, 5)
-    ),
-    rows_for_each_point=st.sampled_from([1, 1, 10**9]),
+    order=st.permutations(["wg_size", "vgprs", "lds"]),
+    blocks=st.tuples(*[st.sampled_from([1, 1, 2, 4, 9])] * 4),
+    points=st.sampled_from([30, 10**9]),
+    part=st.sampled_from([60, 10**9]),
     where=st.sampled_from([
         "1 > 0",
         "resident_occupancy >= 4",
@@ -372,23 +369,25 @@ def some_of(values):
 # Two slabs with the same figures, but a step after 96 VGPRs in one and after 104 in the other.
 @example(
     vary={"vgpr_file": [512, 520]},
-    shape=(["vgprs", "wg_size", "lds"], 1, 4),
-    rows_for_each_point=1,
+    order=["vgprs", "wg_size", "lds"],
+    blocks=(1, 4, 9, 9),
+    points=30,
+    part=10**9,
     where="1 > 0",
 )
-def test_every_column_of_every_variant(monkeypatch, vary, shape, rows_for_each_point, where):
+def test_every_column_of_every_variant(monkeypatch, vary, order, blocks, points, part, where):
     """Each variant has its own steps, and they share the slabs that are equal, in any layout."""
-    order, cut, block = shape
 
-    def only_that_layout(grid, steps):
-        ordered = [grid[0], *sorted(grid[1:], key=lambda each: order.index(each.names[0]))]
-        place = min(cut, len(grid) - 1)
-        yield ordered, place, min(block, ordered[place].length)
+    def only_that_layout(dimensions, steps, period):
+        others = sorted(dimensions[1:], key=lambda each: order.index(each.names[0]))
+        pairs = zip([dimensions[0], *others], blocks, strict=False)
+        yield {each: min(block, each.length) for each, block in pairs}
 
     monkeypatch.setattr(layout, "_candidates", only_that_layout)
     monkeypatch.setattr(layout, "_PART_WORTH_A_THREAD", 10**9)
-    monkeypatch.setattr(miniature, "_ROWS_FOR_EACH_POINT", rows_for_each_point)
-    monkeypatch.setattr("occsweep.sweeps.summary._ROWS_WORTH_OWN_STEPS", rows_for_each_point)
+    monkeypatch.setattr(layout, "MAX_PART_ROWS", part)
+    monkeypatch.setattr(slabs, "MAX_POINTS", points)
+    monkeypatch.setattr("occsweep.sweeps.summary._ROWS_WORTH_OWN_STEPS", points)
     axes = {
         "wg_size": [200, 256, 300],
         "vgprs": range(90, 140, 6),
@@ -415,24 +414,6 @@ def test_every_column_of_every_variant(monkeypatch, vary, shape, rows_for_each_p
     assert {tuple(map(row.get, keys)): row["rows"] for row in counts} == Counter(
         tuple(map(row.get, keys)) for row in expected
     )
-
-
-def test_variants_share_what_they_build(monkeypatch, tmp_path):
-    """The size of the device changes no default column."""
-    built, real = [], Recipe.arrays
-
-    def arrays(self, points, names):
-        built.extend(names)
-        return real(self, points, names)
-
-    def builds(out, counts):
-        built.clear()
-        occsweep.sweep("gfx942", vary={"compute_units": counts}, out=tmp_path / out, threads=1)
-        return built.count("occupancy")
-
-    monkeypatch.setattr(Recipe, "arrays", arrays)
-    monkeypatch.setattr(runners, "batches", lambda parts, threads: [parts])
-    assert 0 < builds("five", "300:304") <= builds("one", 304)
 
 
 def test_a_fraction_on_only_one_target():

@@ -3,17 +3,31 @@
 from functools import lru_cache
 
 from occsweep import facts
-from occsweep.kernel.core import Kernel, Occupancy, read_objects, run_rows, set_simd, simd, tally
+from occsweep.kernel.core import (
+    Kernel,
+    Occupancy,
+    expand,
+    extremes,
+    read_objects,
+    run_rows,
+    set_simd,
+    simd,
+    squeeze,
+    tally,
+)
 
 __all__ = [
     "Kernel",
     "Occupancy",
+    "expand",
+    "extremes",
     "kernel_for",
     "kernel_for_shape",
     "read_objects",
     "run_rows",
     "set_simd",
     "simd",
+    "squeeze",
     "tally",
 ]
 

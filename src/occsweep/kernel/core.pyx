@@ -4,12 +4,13 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.math cimport frexp, nextafterf
-from libc.stdint cimport int8_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 import os
@@ -19,7 +20,10 @@ from occsweep.facts.records import AGPR_KINDS, BOUNDS
 from occsweep.kernel.columns import INPUTS, OUTPUTS, choose_columns
 from occsweep.kernel.values import check_value, reversed_range
 
-__all__ = ["Kernel", "Occupancy", "read_objects", "run_rows", "set_simd", "simd", "tally"]
+__all__ = [
+    "Kernel", "Occupancy", "expand", "extremes", "read_objects", "run_rows", "set_simd", "simd",
+    "squeeze", "tally",
+]
 
 
 cdef extern from "dispatch.h" nogil:
@@ -48,6 +52,7 @@ include "rows.pxi"
 include "mixed.pxi"
 include "result.pxi"
 include "tally.pxi"
+include "runs.pxi"
 
 
 cdef int run_portable "occ_run_portable"(void* job) noexcept nogil:
@@ -222,12 +227,13 @@ cdef class Kernel:
         return total_vgprs(&self.model.compiler, vgprs, agprs)
 
     def steps(self, column):
-        """The values of an input after which a stepwise output can change.
+        """The values of an input after which a stepwise output can change, in no order.
 
         For `vgprs`, that is the total.
         """
         cdef int index = INPUT_INDEX[column]
-        return sorted({*steps(&self.model.compiler, index), *steps(&self.model.hardware, index)})
+        found = steps(&self.model.compiler, index)
+        return tuple(found if self.model.same_facts else found + steps(&self.model.hardware, index))
 
     def register_limits(self, int waves):
         """The release's fewest and most VGPRs, then SGPRs, for `waves` per SIMD."""

@@ -3,6 +3,8 @@
 
 cdef enum:
     STRETCH = 8 * BLOCK
+    LINE = 16  # rows: a stretch starts on a cache line of figures, and so on a byte of a bitmap
+    FEWEST_ALIKE = 8 * LINE  # so many rows of one target are worth a stretch of their own
 
 ctypedef int (*Runner)(void*) noexcept nogil
 
@@ -81,12 +83,18 @@ cdef inline bint compute_sorted(Mixed* mixed, Py_ssize_t at, Rows* r, Block* b) 
     return False
 
 
-cdef inline bint has_one_model(const Mixed* mixed, Py_ssize_t at, int count) noexcept nogil:
+cdef inline int count_alike(const Mixed* mixed, Py_ssize_t at) noexcept nogil:
+    """The rows from `at` that have one model, in whole lines; 0 if they are few."""
     cdef const int* codes = mixed.codes + at
-    return (
-        <unsigned>codes[0] < <unsigned>mixed.model_count
-        and memcmp(codes, codes + 1, (count - 1) * sizeof(int)) == 0
-    )
+    cdef int count = 0
+    cdef Py_ssize_t most = min(mixed.job.stop - at, <Py_ssize_t>STREAMING_ROWS)
+    while count + LINE <= most and codes[count] == codes[0]:
+        if memcmp(codes + count, codes + count + 1, (LINE - 1) * sizeof(int)):
+            break
+        count += LINE
+    if count < FEWEST_ALIKE or <unsigned>codes[0] >= <unsigned>mixed.model_count:
+        return 0
+    return count
 
 
 cdef inline bint run_mixed(Mixed* mixed, int path) noexcept nogil:
@@ -100,14 +108,17 @@ cdef inline bint run_mixed(Mixed* mixed, int path) noexcept nogil:
     cdef Py_ssize_t at = job.start
     fill_constants(job, &r, &b)
     while at < job.stop:
-        count = min(job.stop - at, <Py_ssize_t>STRETCH)
-        if has_one_model(mixed, at, count):
+        count = count_alike(mixed, at)
+        if count:
             alike.model, alike.start, alike.stop = mixed.models[mixed.codes[at]], at, at + count
             if mixed.run_alike(&alike):
                 return True
-        elif sort_by_model(mixed, at, count) or compute_sorted(mixed, at, &r, &b):
-            return True
         else:
+            count = min(job.stop - at, <Py_ssize_t>STRETCH)
+            if count > LINE and count_alike(mixed, at + LINE):
+                count = LINE
+            if sort_by_model(mixed, at, count) or compute_sorted(mixed, at, &r, &b):
+                return True
             for column in range(OUTPUT_COUNT):
                 if job.outputs[column].data:
                     for i in range(count):

@@ -246,22 +246,29 @@ class Points:
         is_wide = value.data.dtype.kind == "i" and name in self.space.sheet.formulas
         return pa.int64() if is_wide else pa.from_numpy_dtype(value.data.dtype)
 
-    def column(self, name: str, kind: pa.DataType) -> pa.Array:
-        """An axis, an input or one of `define`, with a row for each point."""
+    def stored(self, name: str, kind: pa.DataType) -> Value:
+        """An axis, an input or one of `define`, with the type of its column."""
         value = self.input(name) if name in self.space.sheet.inputs else self.value(name)
+        data = value.data.astype("int32" if kind == TEXT else str(kind), copy=False)
+        if value.data.dtype.kind == "f" and (data != value.data).any():  # only `**` changes type
+            raise ValueError(f"{name} is a fraction for only a few points; multiply it by 1.0")
+        return value._replace(data=data)
+
+    def column(self, name: str, kind: pa.DataType) -> pa.Array:
+        """The same, with a row for each point."""
+        return self.array(self.stored(name, kind), kind)
+
+    def array(self, value: Value, kind: pa.DataType) -> pa.Array:
         self.check(value.faults)
         data = value.data
         if value.labels is not None:
-            indices = from_numpy(spread(data.astype(np.int32, copy=False), self.shape))
+            indices = from_numpy(spread(data, self.shape))
             array = pa.DictionaryArray.from_arrays(indices, from_ascii(value.labels), safe=False)
         elif kind == pa.bool_():
             bits = np.packbits(spread(data, self.shape), bitorder="little")
             array = pa.Array.from_buffers(kind, self.count, [None, pa.py_buffer(bits)])
         else:
-            stored = data.astype(str(kind), copy=False)
-            if data.dtype.kind == "f" and (stored != data).any():  # only `**` changes its type
-                raise ValueError(f"{name} is a fraction for only a few points; multiply it by 1.0")
-            array = from_numpy(spread(stored, self.shape))
+            array = from_numpy(spread(data, self.shape))
         if value.faults is not None and value.faults.any():
             is_null = spread(value.faults != 0, self.shape)
             array = array.take(pa.array(np.arange(self.count), mask=is_null))

@@ -4,7 +4,8 @@ That holds for the outputs that are stepwise (kernel/columns.py).
 """
 
 from bisect import bisect_right
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
+from functools import lru_cache
 
 from occsweep.facts import Target
 from occsweep.kernel import kernel_for
@@ -25,13 +26,24 @@ def has_steps(name: str, given: Container[str]) -> bool:
     return partner is None or partner not in given
 
 
-def step_starts(targets: Iterable[Target], name: str, values: Numbers) -> list[int]:
-    """The positions in an ascending axis at which a step starts on any target, but for 0."""
-    ends = {step for target in targets for step in kernel_for(target).steps(name)}
-    return sorted({bisect_right(values, end) for end in ends} - {0, len(values)})
+def step_starts(
+    targets: Iterable[Target], axes: Mapping[str, Numbers]
+) -> dict[str, tuple[int, ...]]:
+    """The positions in some ascending axes at which a step starts on any target, but for 0."""
+    found, each = {}, list(map(_ends, targets))
+    for name, values in axes.items():
+        ends = set().union(*{own[name] for own in each})
+        found[name] = tuple(sorted({bisect_right(values, end) for end in ends} - {0, len(values)}))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _ends(target: Target) -> dict[str, tuple[int, ...]]:
+    kernel = kernel_for(target)
+    return {name: kernel.steps(name) for name in _COUPLED_TO}
 
 
 def step_ends(target: Target, name: str, top: int) -> list[int]:
     """The last value on each step of an input's whole range, as far as `top`."""
     values = range(INPUTS[name].lowest, top + 1)
-    return [values[start - 1] for start in step_starts([target], name, values)] + [top]
+    return [values[start - 1] for start in step_starts([target], {name: values})[name]] + [top]

@@ -24,7 +24,7 @@ MAX_VARIANTS = 1 << 16
 VARIABLE = (*CHANGEABLE, "llvm")
 # The axis that numbers the variants. No axis of the user's can have this name.
 VARIANT = "#variant"
-_AT_ONCE = 32  # each variant has a table of up to a few MB in the kernel
+AT_ONCE = 128  # each variant has a table of up to a few MB in the kernel
 _ADVICE = "give `vary=` other values for the facts named"
 # The facts that change with another, beside any that a release changes.
 _FOLLOWS = {
@@ -154,12 +154,12 @@ class Variants:
         if not rows:
             return self.results(0, inputs, 0, names, policy)
         first, last = int(numbers.min()), int(numbers.max())
-        if last - first < _AT_ONCE:
+        if last - first < AT_ONCE:
             targets = RowTargets(self.each[first : last + 1], numbers - np.int32(first))
             return results(Kernels(targets, inputs), names, policy)
         order = None if (numbers[1:] >= numbers[:-1]).all() else numbers.argsort(kind="stable")
         ascending = numbers if order is None else numbers[order]
-        cuts = np.unique([*np.searchsorted(ascending, range(first, last + 1, _AT_ONCE)), rows])
+        cuts = np.unique([*np.searchsorted(ascending, range(first, last + 1, AT_ONCE)), rows])
         tables = []
         for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
             run: Any = slice(start, stop) if order is None else order[start:stop]

@@ -3,17 +3,21 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from occsweep.rows.arrays import from_numpy
+from occsweep.kernel import extremes
+from occsweep.kernel.columns import NONE
+from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.sweeps import footer
+from occsweep.sweeps.cells import Cells, Form
 from occsweep.sweeps.footer import EncodedChunk, Pages
 
+_VALUES_AT_ONCE = 1 << 19  # a call has a price, and a larger one would leave the processor's cache
 # More than any row group has, so that a chunk has one data page.
 _PAGE_ROWS = 1 << 20
 
@@ -46,53 +50,119 @@ def empty_file(schema: pa.Schema, metadata: Mapping[str, str]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def encode(fields: Sequence[pa.Field], arrays: Sequence[pa.Array]) -> list[EncodedChunk]:
-    """A chunk for each of some arrays of one length, which is not 0."""
-    table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-    # zstd finds the runs in plain integers at a quarter of the cost of a dictionary, and
-    # `min_max` finds their bounds at a fifth of the encoder's cost.
-    text = [field.name for field in fields if not pa.types.is_primitive(field.type)]
-    others = [field.name for field in fields if not pa.types.is_signed_integer(field.type)]
-    found = _pages(table, len(table), use_dictionary=text, write_statistics=others)
-    for pages, array in zip(found, arrays, strict=True):
-        if pa.types.is_signed_integer(array.type):
-            bounds = (_plain(bound.as_py(), array.type) for bound in pc.min_max(array).values())
-            pages.described.statistics = footer.statistics(array.null_count, *bounds)
-    return [footer.movable(pages) for pages in found]
+class _Ready(NamedTuple):
+    array: pa.Array
+    statistics: Any  # None for floats, whose zeros have rules that are left to pyarrow
 
 
-def _plain(number: int | None, kind: pa.DataType) -> bytes | None:
-    """Parquet stores the narrower integers in 32 bits."""
-    width = max(kind.byte_width, 4)
-    return None if number is None else number.to_bytes(width, "little", signed=True)
+def encode(columns: Sequence[Cells]) -> list[EncodedChunk]:
+    """A chunk for each. None is empty."""
+    constants: dict[Form, list[int]] = {}
+    by_length: dict[int, list[int]] = {}
+    for n, cells in enumerate(columns):
+        if cells.constant is None:
+            by_length.setdefault(cells.rows, []).append(n)
+        else:
+            constants.setdefault(cells.form, []).append(n)
+    found: dict[int, EncodedChunk] = {}
+    for places in constants.values():
+        found.update(zip(places, _constants([columns[n] for n in places]), strict=True))
+    for rows, places in by_length.items():
+        step = max(_VALUES_AT_ONCE // rows, 1)
+        for batch in (places[start : start + step] for start in range(0, len(places), step)):
+            found.update(zip(batch, _of_one_length([columns[n] for n in batch]), strict=True))
+    return [found[n] for n in range(len(columns))]
 
 
-def dictionaries(field: pa.Field, values: Sequence[int]) -> list[Pages]:
-    """For each value, a chunk of one row: its dictionary page is the start of a `constant`."""
-    return _as_dictionary(field, values, 1)
+def _of_one_length(columns: Sequence[Cells]) -> list[EncodedChunk]:
+    ready = list(map(_ready, columns))
+    fields = [_field(str(n), cells.form) for n, cells in enumerate(columns)]
+    table = pa.Table.from_arrays([each.array for each in ready], schema=pa.schema(fields))
+    # zstd finds the runs in plain integers at a quarter of the cost of a dictionary.
+    text = [str(n) for n, cells in enumerate(columns) if cells.form.labels]
+    floats = [str(n) for n, each in enumerate(ready) if each.statistics is None]
+    found = _pages(table, len(table), use_dictionary=text, write_statistics=floats)
+    for pages, each in zip(found, ready, strict=True):
+        pages.described.statistics = each.statistics or pages.described.statistics
+    return list(map(footer.movable, found))
+
+
+def _field(name: str, form: Form) -> pa.Field:
+    return pa.field(name, form.type, nullable=form.null is not None)
+
+
+def _ready(cells: Cells) -> _Ready:
+    form, (values, distinct) = cells.form, cells.values()
+    is_float = pa.types.is_floating(form.type)
+    if form.labels:
+        distinct = _ranks(form.labels).take(distinct)
+    least, most, has_nulls = extremes(distinct, form.null)
+    nulls, validity = 0, None
+    if has_nulls or (is_float and form.null):
+        is_valid = values != form.null
+        nulls, validity = len(values) - int(np.count_nonzero(is_valid)), _bitmap(is_valid)
+    data = _bitmap(values) if pa.types.is_boolean(form.type) else pa.py_buffer(values)
+    layout = form.type, len(values), [validity, data]
+    if form.labels:
+        array = pa.DictionaryArray.from_buffers(*layout, _texts(form.labels), null_count=nulls)
+    else:
+        array = pa.Array.from_buffers(*layout, null_count=nulls)
+    if is_float:
+        return _Ready(array, None)
+    bounds = [] if most == form.null else [_plain(least, form), _plain(most, form)]
+    return _Ready(array, footer.statistics(nulls, *bounds))
+
+
+def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+_texts = lru_cache(from_ascii)
 
 
 @lru_cache
-def _zero_indices(field: pa.Field, rows: int) -> Pages:
+def _in_order(labels: tuple[str, ...]) -> list[bytes]:
+    """Parquet orders text by its bytes."""
+    return sorted(each.encode(errors="replace") for each in labels)
+
+
+@lru_cache
+def _ranks(labels: tuple[str, ...]) -> NDArray[np.int32]:
+    """Each label's place in that order. A null's index is -1, and finds a null at the end."""
+    places = {each: place for place, each in enumerate(_in_order(labels))}
+    return np.array([*(places[each.encode(errors="replace")] for each in labels), NONE], np.int32)
+
+
+def _plain(number: int, form: Form) -> bytes:
+    """A bound as Parquet stores it: an integer, a bool, or the label of that rank."""
+    if form.labels:
+        return _in_order(form.labels)[number]
+    return number.to_bytes(form.dtype.itemsize, "little", signed=True)
+
+
+def _constants(columns: Sequence[Cells]) -> list[EncodedChunk]:
+    """Chunks of one form, each of one integer throughout, at no cost for each row."""
+    form, values = columns[0].form, [cells.constant or 0 for cells in columns]
+    found = []
+    for cells, value, own in zip(columns, values, _as_dictionary(form, values, 1), strict=True):
+        indices = _zero_indices(form, cells.rows)
+        described = copy(indices.described)
+        described.total_compressed_size = len(own.dictionary) + len(indices.data)
+        # zstd stores one integer as it is, so two such dictionaries differ only in their headers.
+        described.total_uncompressed_size += len(own.dictionary) - len(indices.dictionary)
+        described.statistics = footer.statistics(0, _plain(value, form), _plain(value, form))
+        found.append(footer.movable(Pages(own.dictionary, indices.data, described)))
+    return found
+
+
+@lru_cache
+def _zero_indices(form: Form, rows: int) -> Pages:
     """A chunk whose data page takes a dictionary's first value `rows` times."""
-    return _as_dictionary(field, np.zeros(rows, np.int32), rows)[0]
+    return _as_dictionary(form, np.zeros(rows, form.dtype), rows)[0]
 
 
-def _as_dictionary(field: pa.Field, values: Any, group_rows: int) -> list[Pages]:
-    array = from_numpy(np.asarray(values, f"int{field.type.bit_width}"))
-    table = pa.Table.from_arrays([array], schema=pa.schema([field]))
+def _as_dictionary(form: Form, values: Any, group_rows: int) -> list[Pages]:
+    array = from_numpy(np.asarray(values, form.dtype))
+    table = pa.Table.from_arrays([array], schema=pa.schema([_field("any", form)]))
     # Statistics would stand in the data page's header too, and tie it to one value.
     return _pages(table, group_rows, use_dictionary=True, write_statistics=False)
-
-
-def constant(field: pa.Field, value: int, rows: int, dictionary: Pages) -> EncodedChunk:
-    """A chunk of one integer throughout, at no cost for each row."""
-    indices = _zero_indices(field.with_name("any"), rows)
-    described = copy(indices.described)
-    described.path_in_schema = [field.name]
-    described.total_compressed_size = len(dictionary.dictionary) + len(indices.data)
-    # zstd stores one integer as it is, so two such dictionary pages differ only in their headers.
-    described.total_uncompressed_size += len(dictionary.dictionary) - len(indices.dictionary)
-    bound = _plain(value, field.type)
-    described.statistics = footer.statistics(0, bound, bound)
-    return footer.movable(Pages(dictionary.dictionary, indices.data, described))

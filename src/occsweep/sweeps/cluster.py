@@ -16,6 +16,7 @@ from occsweep.sweeps.recipe import FORMAT_VERSION
 from occsweep.sweeps.runners import Advance, Written, batches, write_batch
 from occsweep.sweeps.stamps import Stored
 from occsweep.sweeps.survey import Place, is_folder_at
+from occsweep.sweeps.writer import Writer
 from occsweep.version import __version__
 
 # How long a cluster may be without workers: at the start, and after it has lost them all.
@@ -141,7 +142,7 @@ class Cluster:
 def _write(wanted: str, parts: Sequence[Part], storage: FileSystem, stage: str) -> Written:
     if release() != wanted:  # this worker joined after the check
         raise OSError(f"a Dask worker has {release()}; install {wanted} there")
-    return write_batch(parts, storage, stage)
+    return write_batch(parts, Writer(), storage, stage)
 
 
 def _run(job: Callable[[Event], Any], name: str) -> Any:

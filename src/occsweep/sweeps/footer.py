@@ -4,12 +4,14 @@ The field numbers are those of parquet.thrift in apache/parquet-format. Fields t
 here are optional, and are dropped.
 """
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from thrift.protocol.TBase import TBase  # type: ignore[import-untyped]
 from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated  # type: ignore[import-untyped]
 from thrift.Thrift import TType  # type: ignore[import-untyped]
@@ -65,6 +67,8 @@ _FileMetaData = _struct(
 # A sweep lists the same chunk thousands of times, so its entry is serialised once, with `%b` for
 # its offsets. The library writes this number in their place: its bytes are in no UTF-8 name.
 _BLANK, _BLANK_BYTES = -(2**63), b"\xff" * 9 + b"\x01"
+# Columns share chunks, so the name is filled in too. No column has this one: a NUL, and its length.
+_ANY_NAME, _ANY_NAME_BYTES = "\0name\0", b"\x06\0name\0"
 # In Thrift's compact protocol, a field starts with a byte of its number's increase and its type.
 _NEXT_I64, _NEXT_LIST, _STOP = b"\x16", b"\x19", b"\x00"
 
@@ -101,7 +105,7 @@ def split(file: bytes) -> list[Pages]:
     return found
 
 
-def statistics(nulls: int, least: bytes | None, most: bytes | None) -> Any:
+def statistics(nulls: int, least: bytes | None = None, most: bytes | None = None) -> Any:
     """The bounds are exact and PLAIN-encoded, or None if every value is null."""
     made = _Statistics()
     made.null_count = nulls
@@ -113,13 +117,16 @@ def statistics(nulls: int, least: bytes | None, most: bytes | None) -> Any:
 
 def movable(pages: Pages) -> EncodedChunk:
     described = pages.described
+    described.path_in_schema = [_ANY_NAME]
     described.data_page_offset = _BLANK
     described.dictionary_page_offset = _BLANK if pages.dictionary else None
     column, buffer = _ColumnChunk(), TMemoryBuffer()
     column.file_offset, column.meta_data = 0, described  # the format deprecates it, and asks for 0
     column.write(TCompactProtocolAccelerated(buffer))
-    blanks = 2 if pages.dictionary else 1  # they come before the statistics, which may be any bytes
-    entry = buffer.getvalue().replace(b"%", b"%%").replace(_BLANK_BYTES, b"%b", blanks)
+    # The blanks come before the statistics, which may be any bytes. Every entry takes two offsets,
+    # and one without a dictionary writes nothing of the second.
+    filling = (b"%b", 2) if pages.dictionary else (b"%b%.0b", 1)
+    entry = buffer.getvalue().replace(b"%", b"%%").replace(_BLANK_BYTES, *filling)
     size = described.total_uncompressed_size
     return EncodedChunk(pages.dictionary + pages.data, len(pages.dictionary), size, entry)
 
@@ -127,34 +134,48 @@ def movable(pages: Pages) -> EncodedChunk:
 class Footer:
     """Lists the row groups of a file in which their pages follow `MAGIC`, one after another."""
 
-    def __init__(self) -> None:
-        self.rows = 0
-        self._position = len(MAGIC)
+    def __init__(self, names: Sequence[str]) -> None:
+        texts = [name.encode() for name in names]
+        lengths = _varints(np.array(list(map(len, texts))))
+        self._names = [each.replace(b"%", b"%%") for each in map(operator.add, lengths, texts)]
+        self.rows, self._count, self._position = 0, 0, len(MAGIC)
         self._groups: list[bytes] = []
-        self._numbers: list[int] = []
 
-    def add(self, rows: int, chunks: Sequence[EncodedChunk]) -> None:
-        position = self._position
-        numbers, uncompressed, entries = self._numbers, 0, []
-        for pages, dictionary_size, uncompressed_size, entry in chunks:
-            numbers.append(position + dictionary_size)
-            if dictionary_size:
-                numbers.append(position)
-            position += len(pages)
-            uncompressed += uncompressed_size
-            entries.append(entry)
-        # RowGroup: 1 columns, 2 total_byte_size and 3 num_rows.
-        header = _list_of_structs(len(chunks)).replace(b"%", b"%%")
-        self._groups.append(b"".join([header, *entries, _NEXT_I64, b"%b", _NEXT_I64, b"%b", _STOP]))
-        numbers += uncompressed, rows
-        self._position = position
-        self.rows += rows
+    def add(
+        self, rows: NDArray[Any], columns: Sequence[Sequence[EncodedChunk]], picks: NDArray[np.intp]
+    ) -> list[list[bytes]]:
+        """List some row groups, and return the pages of each.
+
+        For each group and column, `picks` says which of that column's chunks it has.
+        """
+        picks = picks + np.cumsum([0, *map(len, columns[:-1])], dtype=np.intp)
+        pages, dictionary_sizes, uncompressed_sizes, _ = zip(*chain(*columns), strict=True)
+        sizes = np.array(list(map(len, pages)))[picks]
+        starts = self._position + sizes.cumsum().reshape(sizes.shape) - sizes
+        # RowGroup: 1 columns, with two offsets each, 2 total_byte_size and 3 num_rows.
+        numbers = np.empty((len(rows), len(columns) + 1, 2), np.int64)
+        numbers[:, :-1, 0], numbers[:, :-1, 1] = starts + np.array(dictionary_sizes)[picks], starts
+        numbers[:, -1, 0], numbers[:, -1, 1] = np.array(uncompressed_sizes)[picks].sum(1), rows
+        entries = [
+            chunk.entry.replace(_ANY_NAME_BYTES, name, 1)
+            for name, column in zip(self._names, columns, strict=True)
+            for chunk in column
+        ]
+        groups = np.empty((len(rows), len(columns) + 2), object)
+        groups[:, 0] = np.array(_list_of_structs(len(columns)).replace(b"%", b"%%"), object)
+        groups[:, 1:-1] = np.array(entries, object)[picks]
+        groups[:, -1] = np.array(_NEXT_I64 + b"%b" + _NEXT_I64 + b"%b" + _STOP, object)
+        self._groups.append(b"".join(groups.ravel().tolist()) % tuple(_signed(numbers.ravel())))
+        self._position += int(sizes.sum())
+        self.rows += int(rows.sum())
+        self._count += len(rows)
+        found: list[list[bytes]] = np.array(pages, object)[picks].tolist()
+        return found
 
     def tail(self, empty_file: bytes) -> bytes:
         """All that follows the pages. The schema and metadata are those of a file with no rows."""
-        groups = b"".join(self._groups) % tuple(_signed(self._numbers))
         before, after = _footer_of(empty_file).split(_rows_and_groups(0, 0))
-        footer = b"".join([before, _rows_and_groups(self.rows, len(self._groups)), groups, after])
+        footer = b"".join([before, _rows_and_groups(self.rows, self._count), *self._groups, after])
         return footer + len(footer).to_bytes(4, "little") + MAGIC
 
 
@@ -174,7 +195,7 @@ def _list_of_structs(length: int) -> bytes:
     return _NEXT_LIST + b"\xfc" + _varints(np.array([length]))[0]
 
 
-def _signed(numbers: Sequence[int]) -> list[bytes]:
+def _signed(numbers: ArrayLike) -> list[bytes]:
     """Thrift's zigzag coding doubles a number that is not negative."""
     return _varints(2 * np.array(numbers, np.int64))
 

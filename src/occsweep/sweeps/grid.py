@@ -1,10 +1,11 @@
 """One piece of a sweep: a product of tables, and where along each of them a column can change."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from occsweep.spaces.blocks import Block, Numbering, Table
 from occsweep.spaces.conditions import passing
@@ -16,6 +17,8 @@ from occsweep.spaces.variants import VARIANT
 from occsweep.sweeps.layout import Dimension, Layout, StepStarts, lay_out
 from occsweep.sweeps.recipe import Recipe
 
+_MOST_VARIANTS = 16
+_ROWS_WORTH_STEPS = 1 << 11
 _SENT_POINTS = 1 << 14  # larger tables are found again where they are needed
 
 
@@ -27,7 +30,9 @@ class Dependence(NamedTuple):
 
     def steps(self, starts: StepStarts) -> StepStarts:
         """On the variants that have these `Grid.starts`."""
-        return dict.fromkeys(self.never, ()) | {name: starts[name] for name in self.in_steps}
+        return dict.fromkeys(self.never, ()) | {
+            name: starts[name] for name in self.in_steps if name in starts
+        }
 
 
 class Grid:
@@ -45,7 +50,8 @@ class Grid:
     def starts(self, tables: Sequence[Table], variants: range) -> StepStarts:
         """The steps on some variants, of each raw input that no condition has tied to another."""
         space, found = self.recipe.space, {}
-        targets = space.variants.each[variants.start : variants.stop]
+        if len(variants) > _MOST_VARIANTS and self.rows < _ROWS_WORTH_STEPS * len(self.variants):
+            return {}
         for table in tables:
             name = table.axes[0]
             if len(table.axes) == 1 and has_steps(name, space.sheet.inputs):
@@ -53,8 +59,8 @@ class Grid:
                 values = column.values
                 if table.size < len(column):
                     values = column.at(self.numbering.positions(table, name)).data
-                found[name] = step_starts(targets, name, values)
-        return found
+                found[name] = values
+        return step_starts(space.variants.each[variants.start : variants.stop], found)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"_tables": None} if self.held > _SENT_POINTS else {})
@@ -71,9 +77,9 @@ class Grid:
     def passing(self, block: Block) -> Points:
         return passing(block.points(self.recipe.space), self.conditions)
 
-    def first_on_each_step(self, table: Table, steps: StepStarts) -> Table:
+    def first_on_each_step(self, table: Table, starts: Sequence[int] | None) -> Table:
         """Those points of a table that stand for all the others."""
-        if (starts := steps.get(table.axes[0])) is None:
+        if starts is None:
             return table
         firsts = [table.numbers[start] for start in [0, *starts]]
         return Table(table.axes, np.array(firsts, self.numbering.dtype))
@@ -97,8 +103,41 @@ class Grid:
         return self.dependence(together(reads))
 
     @cached_property
+    def dependence_of_conditions(self) -> Dependence:
+        return self.dependence(together(each.reads for each in self.conditions))
+
+    @cached_property
+    def columns(self) -> dict[Dependence, list[pa.Field]]:
+        """The columns that change alike. The first are the stepwise outputs."""
+        recipe = self.recipe
+        found: dict[Dependence, list[pa.Field]] = {self.dependence_of(["occupancy"]): []}
+        for field in recipe.schema:
+            if field.name in recipe.facts:
+                dependence = self.dependence(Reads(), [VARIANT])
+            elif field.name in recipe.space.columns:
+                dependence = self.dependence(Reads(), [field.name])
+            else:
+                reads = [recipe.space.sheet.reads(field.name)]
+                if field.name not in recipe.space.sheet.inputs:  # it is found only for kept points
+                    reads += [each.reads for each in self.conditions]
+                dependence = self.dependence(together(reads))
+            found.setdefault(dependence, []).append(field)
+        return found
+
+    @cached_property
     def layout(self) -> Layout:
-        """It suits the middle variant, and the others have about as many steps."""
-        names = ["occupancy", *(name for name in self.recipe.outputs if name in FOLLOWS)]
-        steps, *finer = (self.dependence_of([x]).steps(self.typical_starts) for x in names)
-        return lay_out(self._dimensions, steps, finer)
+        """It suits the middle variants, and the others have about as many steps."""
+        tables = self.tables()
+
+        @cache
+        def columns(count: int) -> list[tuple[StepStarts, int]]:
+            first = len(self.variants) // 2 // count * count
+            starts = self.starts(tables, self.variants[first : first + count])
+            # Nulls take twice as long to encode.
+            return [
+                (dependence.steps(starts), sum(1 + field.nullable for field in fields))
+                for dependence, fields in self.columns.items()
+            ]
+
+        variation = self.recipe.space.variants.variation
+        return lay_out(self._dimensions, columns, len([[0], *variation.values()][-1]))

@@ -1,36 +1,42 @@
-"""How a grid's rows are ordered and cut into slabs, so that few of the slabs are distinct.
+"""How a grid is cut into slabs, so that few of the slabs are distinct, and into parts.
 
-A slab is a row group. It has one value of each slow dimension, a block of values of the cut
-dimension, and every value of the fast ones. Two slabs whose values lie on the same steps have the
+A slab is a row group. It has one block of values of each dimension: one value of the slow ones,
+some of a cut one, and all of the fast ones. Two slabs whose values lie on the same steps have the
 same stepwise outputs.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations, pairwise, starmap
+from functools import cached_property, lru_cache
+from itertools import combinations, pairwise
 from math import prod
 from typing import NamedTuple
 
-from occsweep.spaces.variants import VARIANT
+from occsweep.spaces.blocks import cuts
+from occsweep.spaces.variants import AT_ONCE, VARIANT
 
 # Smaller slabs make files larger and slower to read. A slab takes some 60 bytes a row in memory.
 MIN_SLAB_ROWS = 1 << 15
 MAX_SLAB_ROWS = 1 << 19
 MAX_PART_ROWS = 1 << 24
 
-# Costs, in the time that one row takes to compute and encode.
-_TO_LAY_OUT_A_SLAB = 2_500
-_TO_CALL_THE_ENCODER = 20_000
-_PART_WORTH_A_THREAD = 800_000
-_COLUMNS_IN_A_ROW = 20  # so many plain columns cost as much as one row
+# Costs, in the time that one value takes to compute and encode.
+_TO_STORE_A_SLAB = 100_000  # far more than it takes to write: it stands for its size too
+_TO_CALL_THE_ENCODER = 15_000
+_PART_WORTH_A_THREAD = 10_000_000
 
 _MOST_CHOICES = 5  # of dimensions to try as slow ones, in every combination
 
 # Where a column can change along each dimension, by the name of its first axis: the positions at
 # which a step starts, but for the first. Along one that is not listed it can change anywhere.
-StepStarts = Mapping[str, Sequence[int]]
+StepStarts = Mapping[str, tuple[int, ...]]
+# For slabs of so many variants: the steps of each kind of column, and how many columns it is worth.
+StepsOfColumns = Callable[[int], Sequence[tuple[StepStarts, int]]]
+# Whole slabs, by their positions along each dimension.
+Region = tuple[range, ...]
+# The step on which a block starts, its length, and where in it the later steps start.
+Pattern = tuple[int, int, tuple[int, ...]]
 
 
 class Dimension(NamedTuple):
@@ -43,133 +49,137 @@ class Dimension(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     dimensions: Sequence[Dimension]  # slowest first
-    cut: int  # the index of the cut dimension
-    block: int
-    steps: StepStarts  # of the stepwise outputs
-    finer: Sequence[StepStarts]  # of each other output
+    blocks: Sequence[int]  # a slab's length along each
+    columns: Sequence[tuple[StepStarts, int]]  # the first are the stepwise outputs
 
     @cached_property
-    def shape(self) -> list[int]:
-        return [each.length for each in self.dimensions]
+    def _shape(self) -> list[int]:
+        """The blocks along each dimension."""
+        return self._distinct({})
 
-    @cached_property
-    def stride(self) -> int:
-        """The rows for each value of the cut dimension."""
-        return prod(self.shape[self.cut + 1 :])
-
-    @cached_property
-    def blocks(self) -> int:
-        return -(-self.shape[self.cut] // self.block)
+    def _distinct(self, steps: StepStarts) -> list[int]:
+        return [
+            _count_patterns(each.length, block, steps.get(each.names[0]))
+            for each, block in zip(self.dimensions, self.blocks, strict=True)
+        ]
 
     @property
-    def slabs(self) -> int:
-        return prod(self.shape[: self.cut]) * self.blocks
-
-    def positions(self, block: int) -> range:
-        """Where a block lies in the cut dimension."""
-        return range(block * self.block, min((block + 1) * self.block, self.shape[self.cut]))
-
-    def first_row(self, slab: int) -> int:
-        outer, block = divmod(slab, self.blocks)
-        return (outer * self.shape[self.cut] + block * self.block) * self.stride
-
-    def patterns(self, blocks: Sequence[int], steps: StepStarts) -> Sequence[Hashable]:
-        """Equal for two blocks whose values lie on the same steps, place by place."""
-        starts = steps.get(self.dimensions[self.cut].names[0])
-        if starts is None or self.blocks == 1:
-            return blocks
-        return [steps_within(self.positions(block), starts) for block in blocks]
-
-    def _distinct_slabs(self, steps: StepStarts) -> int:
-        patterns, starts = self.blocks, steps.get(self.dimensions[self.cut].names[0])
-        if self.blocks > 1 and starts is not None:
-            # A pattern can be new only at either end, where a step starts, or just after that.
-            near = {start // self.block + after for start in [0, *starts] for after in (0, 1)}
-            last = self.blocks - 1
-            patterns = len({*self.patterns([min(block, last) for block in near | {last}], steps)})
-        return patterns * prod(_distinct(each, steps) for each in self.dimensions[: self.cut])
-
-    @cached_property
     def cost(self) -> int:
-        distinct = self._distinct_slabs(self.steps)
-        finer = [self._distinct_slabs(each) for each in self.finer]
-        # The finer columns are computed too, and most have nulls, which are slow to encode.
-        other_cells = (self.shape[self.cut] + 4 * sum(finer) * self.block) * self.stride
-        return (
-            distinct * self.block * self.stride
-            + other_cells // _COLUMNS_IN_A_ROW
-            + min(distinct + sum(finer), self.slabs) * _TO_CALL_THE_ENCODER
-            + self.slabs * _TO_LAY_OUT_A_SLAB
-        )
+        return self._work + prod(self._shape) * _TO_STORE_A_SLAB
+
+    @cached_property
+    def _work(self) -> int:
+        inner = [each.names[0] for n, each in enumerate(self.dimensions) if self.blocks[n] > 1]
+        found = 0
+        for steps, weight in self.columns:
+            is_constant = all(steps.get(name) == () for name in inner)
+            each = _TO_CALL_THE_ENCODER + (0 if is_constant else prod(self.blocks))
+            found += weight * each * prod(self._distinct(steps))
+        return found
 
     @property
-    def parts(self) -> list[range]:
-        """The slabs of each part. They must not depend on the machine, or a sweep could not resume
-        on another."""
-        most = MAX_PART_ROWS // (self.block * self.stride)
-        # Up to 64 parts are kept small, and their number even, to share well among threads.
-        small = min(1 << (self.cost // _PART_WORTH_A_THREAD).bit_length(), 64)
-        count = min(max(small, -(-self.slabs // most)), self.slabs)
-        # Where it can, each part has as many steps as another, and so as much to encode.
-        starts = [0, *self.steps.get(self.dimensions[0].names[0], ())]
-        if self.cut and count <= len(starts):
-            each = self.slabs // self.shape[0]
-            firsts = [starts[len(starts) * n // count] * each for n in range(count)]
-            parts = list(starmap(range, pairwise([*firsts, self.slabs])))
-            if max(map(len, parts)) <= most:
-                return parts
-        return [range(self.slabs * n // count, self.slabs * (n + 1) // count) for n in range(count)]
+    def parts(self) -> list[Region]:
+        """They must not depend on the machine, or a sweep could not resume on another."""
+        slabs, steps = prod(self._shape), self.columns[0][0]
+        most = max(MAX_PART_ROWS // prod(self.blocks), 1)
+        # Parts are cut across the dimensions that repeat least, so that few repeat each other.
+        distinct = self._distinct(steps)
+        order = sorted(range(len(distinct)), key=lambda n: self._shape[n] / distinct[n])
+        order = [n for n in order if self._shape[n] > 1] or order
+        # Up to 64 parts are kept small, and their number even, to share well among threads. Two
+        # that have the same variants would both build their kernels.
+        small = min(1 << (self._work // _PART_WORTH_A_THREAD).bit_length(), 64)
+        if VARIANT in self.dimensions[0].names:
+            small = min(small, max(self._shape[0], 8))
+        count = min(max(small, -(-slabs // most)), slabs)
+        first, length = order[0], self._shape[order[0]]
+        starts = steps.get(self.dimensions[first].names[0], ())
+        firsts = sorted({0, *(start // self.blocks[first] for start in starts)})
+        if count <= len(firsts):  # each can have as many steps as another, and so as much to encode
+            bounds = [*(firsts[len(firsts) * n // count] for n in range(count)), length]
+            if max(stop - start for start, stop in pairwise(bounds)) * (slabs // length) <= most:
+                return [self._region({first: slice(*each)}) for each in pairwise(bounds)]
+        pieces = cuts([self._shape[n] for n in order], -(-slabs // count))
+        return [self._region(dict(zip(order, each, strict=True))) for each in pieces]
+
+    def _region(self, chosen: Mapping[int, slice]) -> Region:
+        """From some of the blocks along some of the dimensions."""
+        found = []
+        for n, (dimension, block) in enumerate(zip(self.dimensions, self.blocks, strict=True)):
+            start, stop, _ = chosen.get(n, slice(None)).indices(self._shape[n])
+            found.append(range(start * block, min(stop * block, dimension.length)))
+        return tuple(found)
 
 
-def steps_within(span: range, starts: Sequence[int]) -> tuple[int, int, tuple[int, ...]]:
-    """The step on which a span starts, its length, and where in it the later steps start."""
-    first, last = bisect_right(starts, span.start), bisect_left(starts, span.stop)
-    later = tuple(each - span.start for each in starts[first:last]) if first < last else ()
-    return first, len(span), later
+def pattern(start: int, stop: int, starts: Sequence[int]) -> Pattern:
+    """Equal for two blocks whose values lie on the same steps, place by place."""
+    first, last = bisect_right(starts, start), bisect_left(starts, stop)
+    later = tuple([each - start for each in starts[first:last]]) if first < last else ()
+    return first, stop - start, later
 
 
-def lay_out(grid: Sequence[Dimension], steps: StepStarts, finer: Sequence[StepStarts]) -> Layout:
-    """The cheapest layout. The most redundant of its slow dimensions is the slowest."""
-    layouts = (Layout(*shape, steps, finer) for shape in _candidates(grid, steps))
+@lru_cache(maxsize=1024)
+def _count_patterns(length: int, block: int, starts: tuple[int, ...] | None) -> int:
+    if starts is None or block >= length:
+        return -(-length // block)
+    # A pattern can be new only at either end, where a step starts, or just after that.
+    near = {start // block + after for start in [0, *starts, length - 1] for after in (0, 1)}
+    firsts = [each * block for each in near if each * block < length]
+    return len({pattern(first, min(first + block, length), starts) for first in firsts})
+
+
+def lay_out(grid: Sequence[Dimension], columns: StepsOfColumns, period: int) -> Layout:
+    """The cheapest layout. `period` is the number of values that the fastest varied fact has."""
+    layouts = []
+    for shortened in _candidates(grid, columns(1)[0][0], period):
+        # The fast axes keep the order that they came in, which compresses best.
+        dimensions = [*shortened, *(each for each in grid if each not in shortened)]
+        blocks = [shortened.get(each, each.length) for each in dimensions]
+        variants = blocks[0] if VARIANT in dimensions[0].names else 1
+        layouts.append(Layout(dimensions, blocks, columns(variants)))
     return min(layouts, key=lambda layout: layout.cost)
 
 
-def _distinct(dimension: Dimension, steps: StepStarts) -> int:
-    starts = steps.get(dimension.names[0])
-    return dimension.length if starts is None else len(starts) + 1
-
-
 def _candidates(
-    grid: Sequence[Dimension], steps: StepStarts
-) -> Iterator[tuple[list[Dimension], int, int]]:
-    """Each way to order the grid, with a dimension to cut and the length of its blocks."""
+    grid: Sequence[Dimension], steps: StepStarts, period: int
+) -> Iterator[dict[Dimension, int]]:
+    """Each way to cut the grid: the block of each dimension that is not fast, slowest first."""
     rows = prod(each.length for each in grid)
 
-    def slowest(dimensions: Sequence[Dimension]) -> list[Dimension]:
-        # The fast axes keep the order that they came in, which compresses best.
-        return [*dimensions, *(each for each in grid if each not in dimensions)]
+    def redundancy(dimension: Dimension) -> float:
+        return dimension.length / _count_patterns(
+            dimension.length, 1, steps.get(dimension.names[0])
+        )
 
-    def fits(count: int) -> bool:
-        return min(MIN_SLAB_ROWS, rows) <= count <= MAX_SLAB_ROWS
+    def fitting(slow: Sequence[Dimension], blocks: Iterator[int]) -> list[int]:
+        stride = rows // prod(each.length for each in slow)
+        return [x for x in blocks if min(MIN_SLAB_ROWS, rows) <= x * stride <= MAX_SLAB_ROWS]
 
     # Variants are always the slowest, so that each one's kernel is built once.
     variants = [each for each in grid if VARIANT in each.names]
-    others = [each for each in grid if VARIANT not in each.names]
-    ranked = variants + sorted(others, key=lambda each: _distinct(each, steps) / each.length)
-    # Slabs of whole axes, under any choice of the redundant ones.
-    redundant = [x for x in ranked[len(variants) :] if _distinct(x, steps) < x.length]
-    redundant = redundant[:_MOST_CHOICES]
-    subsets = (c for n in range(len(redundant) + 1) for c in combinations(redundant, n))
-    choices = [(*variants, *subset) for subset in subsets]
-    choices += [tuple(ranked[:n]) for n in range(len(ranked))]
-    for slow in choices:
-        if len(slow) < len(ranked) and fits(rows // prod(each.length for each in slow)):
-            ordered = slowest(slow)
-            yield ordered, len(slow), ordered[len(slow)].length
-    # Slabs that cut an axis. Powers of two tend to line up with its steps.
-    for cut, dimension in enumerate(ranked):
-        stride = prod(each.length for each in ranked[cut + 1 :])
-        powers = [1 << power for power in range(1, (dimension.length - 1).bit_length())]
-        if blocks := [block for block in powers if fits(block * stride)]:
-            ordered = slowest(ranked[: cut + 1])
-            yield from ((ordered, cut, block) for block in blocks)
+    others = sorted((each for each in grid if each not in variants), key=redundancy, reverse=True)
+    redundant = [each for each in others if redundancy(each) > 1][:_MOST_CHOICES]
+    choices = [c for n in range(len(redundant) + 1) for c in combinations(redundant, n)]
+    choices += [tuple(others[:n]) for n in range(1, len(others) + 1)]
+    for slow in dict.fromkeys(choices):
+        ones = dict.fromkeys(slow, 1)
+        if variants:
+            for block in fitting([*variants, *slow], _blocks(variants[0].length, period)):
+                if block <= AT_ONCE or not slow:
+                    yield {variants[0]: block} | ones
+        elif fitting(slow, iter([1])):
+            yield ones
+    for cut, dimension in enumerate(others):
+        slow = (*variants, *others[:cut])
+        for block in fitting([*slow, dimension], _blocks(dimension.length, 1)):
+            if 1 < block < dimension.length:
+                yield dict.fromkeys(slow, 1) | {dimension: block}
+
+
+def _blocks(length: int, period: int) -> Iterator[int]:
+    """Powers of two tend to line up with an axis's steps. Those above `period` line up with it."""
+    block = 1
+    while block < length:
+        yield block
+        block = period if block < period < 2 * block else 2 * block
+    yield length

@@ -1,69 +1,114 @@
-"""Keys that tell when a slab of one variant repeats a slab of another, without building either.
+"""A region of a grid at the first point of each step, which fixes a column in all its rows."""
 
-Variants differ in where their steps lie, so a slab's place in the grid does not tell. But a column
-is fixed by its value at one point of each step, and by the lengths of those steps.
-"""
-
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128_digest
+import pyarrow as pa
+from numpy.typing import NDArray
 
+from occsweep.kernel import squeeze
+from occsweep.kernel.columns import OUTPUTS
 from occsweep.spaces.blocks import Block, Table
-from occsweep.spaces.buffers import as_numpy
+from occsweep.spaces.conditions import passing
+from occsweep.spaces.points import Points
+from occsweep.sweeps.cells import Form, Kept, Squeezed, held
 from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.layout import StepStarts, steps_within
-
-_MAX_POINTS = 1 << 17
-_ROWS_FOR_EACH_POINT = 8  # with fewer, the slabs are about as quick to build
+from occsweep.sweeps.layout import pattern
 
 
-def is_worth_a_miniature(tables: Sequence[Table], steps: StepStarts) -> bool:
-    points = prod(len(steps[x.axes[0]]) + 1 if x.axes[0] in steps else x.size for x in tables)
-    return points <= min(_MAX_POINTS, prod(x.size for x in tables) // _ROWS_FOR_EACH_POINT)
+class Side(NamedTuple):
+    """One dimension of a miniature."""
+
+    firsts: Table  # the first point of each step
+    patterns: list[tuple[int, int, tuple[int, ...] | None]]  # None: each point is a step
+    of_blocks: list[int]  # the pattern of each block
+    place: Hashable  # equal for two sides of one dimension that start on the same step
+
+    @classmethod
+    def of(
+        cls, grid: Grid, table: Table, span: range, block: int, starts: tuple[int, ...] | None
+    ) -> "Side":
+        table, length = table.at(slice(span.start, span.stop)), len(span)
+        if starts is None:
+            each = [(at, min(block, length - at), None) for at in range(0, length, block)]
+            return cls(table, list(each), list(range(len(each))), span.start)
+        step, _, later = pattern(span.start, span.stop, starts)
+        found: dict[Any, int] = {}
+        blocks = (pattern(at, min(at + block, length), later) for at in range(0, length, block))
+        of_blocks = [found.setdefault(each, len(found)) for each in blocks]
+        return cls(grid.first_on_each_step(table, later), list(found), of_blocks, (starts, step))
 
 
 class Miniature:
-    """Some stepwise outputs of one variant, at the first point of each step."""
+    def __init__(self, grid: Grid, sides: Sequence[Side], fields: Sequence[pa.Field]) -> None:
+        """The sides have the steps of the columns in `fields`."""
+        self._grid, self.sides, self._fields = grid, sides, fields
+        self._shape = [side.firsts.size for side in sides]
+        self.size = prod(self._shape)
+        # Python 3.11's `cached_property` would let only one thread at a time work these out.
+        self._kept: Points | None = None
+        self._kept_rows: list[Kept] = []
+        self._columns: list[tuple[str, Form, list[Squeezed]]] = []
 
-    def __init__(
-        self, grid: Grid, tables: Sequence[Table], steps: StepStarts, outputs: Sequence[str]
-    ) -> None:
-        """`tables` are in the order of the layout."""
-        self._layout = grid.layout
-        self._starts = [steps.get(table.axes[0]) for table in tables]
-        firsts = [grid.first_on_each_step(table, steps) for table in tables]
-        shape = [table.size for table in firsts]
-        points = grid.passing(Block(grid.numbering, firsts))
-        kept = slice(None) if points.count == prod(shape) else points.kept_rows()
-        # Whether the conditions keep each point, and then each output, with NONE for null.
-        values = np.zeros((1 + len(outputs), prod(shape)), np.int32)
-        values[0, kept] = 1
-        if points.count and outputs:
-            for row, column in enumerate(points.outputs(outputs).columns, 1):
-                values[row, kept] = as_numpy(column.chunk(0))
-        self._values = values.reshape(-1, *shape)
+    def repeats(self, other: "Miniature") -> bool:
+        """Whether it is the same as one of another region, with the same columns."""
+        pairs = zip(self.sides, other.sides, strict=True)
+        return all(mine[1:] == theirs[1:] for mine, theirs in pairs)
 
-    def keys(self, slow: Sequence[int], block: int) -> list[bytes]:
-        """A slab's key for the conditions, and then for each output.
+    def picks(self) -> NDArray[np.intp]:
+        """For each of the region's slabs, which of the distinct ones it is."""
+        found = np.zeros(1, np.intp)
+        for side in self.sides:
+            if len(side.of_blocks) > 1:
+                found = (found[:, None] * len(side.patterns) + side.of_blocks).reshape(-1)
+        return found
 
-        `slow` has its row in each slow table.
-        """
-        cut, span = self._layout.cut, self._layout.positions(block)
-        if (starts := self._starts[cut]) is None:
-            later, on_steps = None, slice(span.start, span.stop)
-        else:
-            first, _, later = steps_within(span, starts)
-            on_steps = slice(first, first + len(later) + 1)
-        place: Any = (slice(None), *map(self._step, range(cut), slow), on_steps)
-        kept, *outputs = self._values[place]
-        lengths = repr((len(span), later, self._starts[cut + 1 :])).encode()
-        rows = xxh3_128_digest(lengths + kept.tobytes())
-        return [rows, *(xxh3_128_digest(rows + each.tobytes()) for each in outputs)]
+    @cached_property
+    def _all(self) -> Points:
+        block = Block(self._grid.numbering, [side.firsts for side in self.sides])
+        return block.points(self._grid.recipe.space)
 
-    def _step(self, dimension: int, row: int) -> int:
-        starts = self._starts[dimension]
-        return row if starts is None else bisect_right(starts, row)
+    def kept(self) -> Points:
+        self._kept = self._kept or passing(self._all, self._grid.conditions)
+        return self._kept
+
+    def kept_rows(self) -> list[Kept]:
+        """Of each distinct slab."""
+        if not self._kept_rows:
+            lengths = ([length for _, length, _ in side.patterns] for side in self.sides)
+            flags = self._squeezed(self._with_dropped(np.ones(1, np.int8)))
+            self._kept_rows = list(map(Kept, flags, map(prod, product(*lengths))))
+        return self._kept_rows
+
+    def columns(self) -> list[tuple[str, Form, list[Squeezed]]]:
+        """Each in every distinct slab. Rows that the conditions drop are there, with any value."""
+        if self._columns:
+            return self._columns
+        recipe = self._grid.recipe
+        # These may fail where a point is dropped.
+        of_kept = [x for x in self._fields if x.name in OUTPUTS or x.name in recipe.defined.names]
+        for name, form, data in held(recipe, self.kept(), of_kept) if of_kept else ():
+            self._columns.append((name, form, self._squeezed(self._with_dropped(data))))
+        others = [field for field in self._fields if field not in of_kept]
+        for name, form, data in held(recipe, self._all, others):
+            self._columns.append((name, form, self._squeezed(data)))
+        return self._columns
+
+    def _with_dropped(self, data: NDArray[Any]) -> NDArray[Any]:
+        """From values for the kept points, those for all."""
+        if self.kept() is self._all:
+            return data.reshape(self._all.shape) if data.size == self.size else data
+        found = np.zeros(self.size, data.dtype)
+        found[self.kept().kept_rows()] = data
+        return found.reshape(self._all.shape)
+
+    def _squeezed(self, data: NDArray[Any]) -> list[Squeezed]:
+        """`data` broadcasts over the points, which have no dimension for a side of one step."""
+        lengths = iter(data.shape if data.size > 1 else ())
+        shape = [next(lengths, 1) if length > 1 else 1 for length in self._shape]
+        data = np.ascontiguousarray(data).reshape(shape)
+        return [squeeze(data, each) for each in product(*(side.patterns for side in self.sides))]

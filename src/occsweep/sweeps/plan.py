@@ -21,6 +21,7 @@ from occsweep.spaces.sheet import Define, Where
 from occsweep.spaces.space import check_no_axis_is_a_fact, parse_space
 from occsweep.spaces.variants import Variants, Variation, parse_vary, variant
 from occsweep.sweeps.grid import Grid
+from occsweep.sweeps.layout import Region
 from occsweep.sweeps.recipe import Recipe, defined_columns, digest, identity, reads_device_size
 from occsweep.version import __version__
 
@@ -40,17 +41,14 @@ class Part(NamedTuple):
     grid: Grid
     number: int
     parts: int  # how many each of its targets has
-    slabs: range
+    region: Region
     sweep: str  # the sweep's identity
     content: str  # a digest of which rows it has, in which order
     targets: list[str]
 
-    def rows(self, slabs: range | None = None) -> int:
+    def rows(self) -> int:
         """The rows before the conditions on outputs, over all its targets."""
-        if not (slabs := slabs or self.slabs):
-            return 0
-        layout = self.grid.layout
-        return (layout.first_row(slabs.stop) - layout.first_row(slabs.start)) * len(self.targets)
+        return prod(map(len, self.region)) * len(self.targets)
 
     @property
     def stamp(self) -> str:
@@ -150,26 +148,26 @@ class Plan:
     def parts(self) -> Iterator[Part]:
         for group in self.groups:
             found = [
-                (grid, slabs, content)
+                (grid, region, content)
                 for grid in group.grids
-                for slabs, content in _contents(grid, [self.identity, min(group.names)])
+                for region, content in _contents(grid, [self.identity, min(group.names)])
             ]
-            for number, (grid, slabs, content) in enumerate(found):
-                yield Part(grid, number, len(found), slabs, self.identity, content, group.names)
+            for number, (grid, region, content) in enumerate(found):
+                yield Part(grid, number, len(found), region, self.identity, content, group.names)
 
 
-def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[range, str]]:
-    """The slabs of each of a grid's parts, and a digest of which rows those are."""
+def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[Region, str]]:
+    """The region of each of a grid's parts, and a digest of which rows those are."""
     if not grid.rows:
-        yield range(0), digest(owner)
+        yield (range(0),), digest(owner)
         return
     layout, space = grid.layout, grid.recipe.space
     described = [*owner, [name for each in layout.dimensions for name in each.names]]
     if grid.rows != prod(map(len, space.columns.values())):  # it is not the plain product
         described += [layout.dimensions, [(span.start, span.stop) for span in grid.box.values()]]
     order = digest(described)
-    for slabs in layout.parts:
-        yield slabs, digest([order, layout.first_row(slabs.start), layout.first_row(slabs.stop)])
+    for region in layout.parts:
+        yield region, digest([order, [(span.start, span.stop) for span in region]])
 
 
 def _alike(targets: Iterable[Target], variation: Variation, is_sized: bool) -> list[list[Target]]:

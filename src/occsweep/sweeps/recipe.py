@@ -7,16 +7,16 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from occsweep.facts import Facts
 from occsweep.facts.records import values_of
 from occsweep.kernel.columns import INPUTS, OUTPUTS
-from occsweep.rows.arrays import from_ascii, from_numpy
 from occsweep.rows.route import output_schema
 from occsweep.spaces.axes import spell
-from occsweep.spaces.buffers import spread
 from occsweep.spaces.conditions import Condition, conditions_of, resource_limits
+from occsweep.spaces.evaluation import Value
 from occsweep.spaces.points import TEXT, Points
 from occsweep.spaces.search import Search, sample
 from occsweep.spaces.sheet import Sheet
@@ -91,18 +91,17 @@ class Recipe:
         if outputs := [name for name in names if name in OUTPUTS]:
             table = points.outputs(outputs)
             built = {name: table[name].chunk(0) for name in outputs}
-        for name in names:
-            if self.facts.get(name) == "agprs":
-                built[name] = self._agpr_kinds(points)
-            elif name not in built:
-                built[name] = points.column(name, self.schema.field(name).type)
+        for field in (self.schema.field(name) for name in names if name not in built):
+            built[field.name] = points.array(self.stored(points, field), field.type)
         return built
 
-    def _agpr_kinds(self, points: Points) -> pa.Array:
+    def stored(self, points: Points, field: pa.Field) -> Value:
+        """A column that is no output."""
+        if self.facts.get(field.name) != "agprs":
+            return points.stored(field.name, field.type)
         variants = self.space.variants
-        kinds = spread(variants.positions["agprs"][points.variant()], points.shape)
-        labels = from_ascii([str(each) for each in variants.variation["agprs"]])
-        return pa.DictionaryArray.from_arrays(from_numpy(kinds.astype("int32")), labels)
+        kinds = variants.positions["agprs"][points.variant()].astype(np.int32)
+        return Value(kinds, 0, labels=tuple(map(str, variants.variation["agprs"])))
 
     @cached_property
     def described(self) -> dict[str, Any]:

@@ -4,16 +4,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import groupby
 from threading import Event, Lock
 
 from pyarrow.fs import FileSystem
 
 from occsweep.sweeps.plan import Part
-from occsweep.sweeps.slabs import Slabs
+from occsweep.sweeps.slabs import Slabs, Stretch
 from occsweep.sweeps.stamps import Stored
 from occsweep.sweeps.survey import Place, staged_path
-from occsweep.sweeps.writer import Slab, Writer
+from occsweep.sweeps.writer import Writer
 from occsweep.threads import run_all
 
 Advance = Callable[[int], object]
@@ -53,7 +54,7 @@ def batches(parts: Sequence[Part], threads: int) -> list[list[Part]]:
 def on_threads(
     parts: Sequence[Part], storage: FileSystem, stage: str, advance: Advance, threads: int
 ) -> Written:
-    stop = Event()
+    stop, writer = Event(), Writer()
     written: Written = {}
 
     def on_rows(rows: int) -> None:
@@ -62,33 +63,33 @@ def on_threads(
         advance(rows)
 
     def write(batch: list[Part]) -> None:
-        written.update(write_batch(batch, storage, stage, on_rows))
+        written.update(write_batch(batch, writer, storage, stage, on_rows))
 
     run_all(write, batches(parts, threads), threads, stop)
     return written
 
 
 def write_batch(
-    parts: Sequence[Part], storage: FileSystem, stage: str, on_rows: Advance = lambda rows: None
+    parts: Sequence[Part],
+    writer: Writer,
+    storage: FileSystem,
+    stage: str,
+    on_rows: Advance = lambda rows: None,
 ) -> Written:
-    """Parts of one recipe. `on_rows` hears of each slab, and may raise to stop."""
-    source, writer = Slabs(parts[0].grid), Writer(parts[0].grid.recipe.schema)
+    """`on_rows` hears of each stretch of slabs, and may raise to stop."""
+    source = lru_cache(maxsize=1)(Slabs)
     written = {}
 
-    def slabs(part: Part) -> Iterator[Slab]:
-        for number, slab in zip(part.slabs, source.each(part.slabs), strict=True):
-            yield slab
-            on_rows(part.rows(range(number, number + 1)))
+    def stretches(part: Part) -> Iterator[Stretch]:
+        for stretch in source(part.grid).stretches(part.region) if part.grid.rows else ():
+            yield stretch
+            on_rows(stretch.tested * len(part.targets))
 
     for part in parts:
-        if part.grid is not source.grid:
-            source = Slabs(part.grid)
-            writer.forget_keys()
-        writer.expect(source.constants(part.slabs))
         first, *others = (Place(target, part.number) for target in part.targets)
         with _attempt(storage, stage, first) as original:
             with storage.open_output_stream(original) as sink:
-                rows = writer.write(sink, slabs(part), part.stamp)
+                rows = writer.write(sink, part.grid.recipe.schema, stretches(part), part.stamp)
                 size = sink.tell()
             written[first] = Stored(original, size, rows)
         # Copies, not links: rewriting one target's file in place must not change another's.

@@ -1,107 +1,117 @@
-"""The rows and columns of each slab of a sweep."""
+"""The columns of a part's slabs. Each is worked out once for each distinct slab, in miniature."""
 
-from collections.abc import Hashable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
-from occsweep.spaces.blocks import Block, Table
+from occsweep.kernel import squeeze
+from occsweep.spaces.buffers import spread
 from occsweep.spaces.points import Points
 from occsweep.spaces.variants import VARIANT
-from occsweep.sweeps.grid import Grid
-from occsweep.sweeps.keys import Keys, SlowRows
-from occsweep.sweeps.writer import Constant, Slab
+from occsweep.sweeps.cells import Cells, held
+from occsweep.sweeps.grid import Dependence, Grid
+from occsweep.sweeps.layout import Region
+from occsweep.sweeps.miniature import Miniature, Side
 
-_MAX_COUNTS = 1 << 16
+MAX_POINTS = 1 << 19  # of a miniature, unless it has only one distinct slab
+
+
+class Stretch(NamedTuple):
+    """Some slabs that have rows."""
+
+    tested: int  # the rows before the conditions
+    rows: NDArray[np.int64]  # of each slab
+    columns: list[list[Cells]]  # for each column, those that its slabs have
+    picks: NDArray[np.intp]  # for each slab and column, which of those it is
 
 
 class Slabs:
-    """One grid's slabs, by number. It is for one thread."""
+    """One grid's slabs. It is for one thread."""
 
     def __init__(self, grid: Grid) -> None:
-        self.grid, self._recipe = grid, grid.recipe
-        self.schema = grid.recipe.schema
-        self._counts: dict[Hashable, int] = {}  # the rows that the conditions keep, by their key
+        self.grid = grid
+        by_axes = {table.axes: table for table in grid.tables()}
+        self._last: dict[Dependence, Miniature] = {}  # the next stretch often repeats some
+        self._tables = [by_axes[each.names] for each in grid.layout.dimensions]
 
-    @cached_property
-    def _tables(self) -> list[Table]:
-        by_axes = {table.axes: table for table in self.grid.tables()}
-        return [by_axes[each.names] for each in self.grid.layout.dimensions]
+    def stretches(self, region: Region) -> Iterator[Stretch]:
+        """All of a region, in halves for as long as its miniatures are too large."""
+        miniatures = self._miniatures(region)
+        largest = max(miniatures.values(), key=lambda each: each.size)
+        varied = [n for n, side in enumerate(largest.sides) if len(side.patterns) > 1]
+        rows = prod(map(len, region))
+        is_plain = bool(self.grid.conditions) and largest.size == rows
+        if is_plain and not varied:
+            yield self._one_slab(rows, largest.kept())
+        elif not varied or (largest.size <= MAX_POINTS and not is_plain):
+            self._last = miniatures
+            yield self._stretch(rows, miniatures)
+        else:
+            n = varied[0]
+            middle = len(largest.sides[n].of_blocks) // 2 * self.grid.layout.blocks[n]
+            for half in region[n][:middle], region[n][middle:]:
+                yield from self.stretches((*region[:n], half, *region[n + 1 :]))
 
-    @cached_property
-    def _axes(self) -> dict[str, str]:
-        """For each column that is an axis, or a fact along one: that axis."""
-        columns = self._recipe.space.columns
-        return {x: x for x in columns if x != VARIANT} | dict.fromkeys(self._recipe.facts, VARIANT)
+    def _miniatures(self, region: Region) -> dict[Dependence, Miniature]:
+        grid, first = self.grid, self._tables[0]
+        variants = grid.variants
+        if VARIANT in first.axes:
+            rows = first.at(slice(region[0].start, region[0].stop))
+            numbers = grid.numbering.positions(rows, VARIANT)
+            variants = range(int(numbers.min()), int(numbers.max()) + 1)
+        starts = grid.starts(self._tables, variants)
+        known: dict[tuple[int, tuple[int, ...] | None], Side] = {}
 
-    @cached_property
-    def _keys(self) -> Keys:
-        return Keys(self.grid, self._tables, self._axes)
+        def side(n: int, starts: tuple[int, ...] | None) -> Side:
+            if (n, starts) not in known:
+                block = grid.layout.blocks[n]
+                known[n, starts] = Side.of(grid, self._tables[n], region[n], block, starts)
+            return known[n, starts]
 
-    def constants(self, numbers: range) -> dict[str, list[int]]:
-        """The distinct values that each column of whole numbers has, if it is slow."""
-        values = self._slow_values(self._slow_rows(numbers)) if numbers else {}
-        return {name: list(dict.fromkeys(column)) for name, column in values.items()}
-
-    def each(self, numbers: range) -> Iterator[Slab]:
-        if not numbers:
-            return
-        layout, slow = self.grid.layout, self._slow_rows(numbers)
-        constants = [
-            (self.schema.names.index(name), list(map(Constant, values)))
-            for name, values in self._slow_values(slow).items()
-        ]
-        for index, (kept, *keys) in enumerate(self._keys.each(numbers, slow)):
-            block = numbers[index] % layout.blocks
-            rows = whole = len(layout.positions(block)) * layout.stride
-            points = None
-            if self.grid.conditions:
-                if kept not in self._counts:
-                    if len(self._counts) >= _MAX_COUNTS:
-                        self._counts.clear()
-                    points = self._points(slow, index, block)
-                    self._counts[kept] = points.count
-                rows = self._counts[kept]
-            if rows < whole:
-                keys = [(key, kept) for key in keys]
-            for column, values in constants:
-                keys[column] = values[index]
-            yield Slab(rows, keys, partial(self._build, points, slow, index, block))
-
-    def _slow_rows(self, numbers: range) -> SlowRows:
-        layout = self.grid.layout
-        outer, found = np.arange(numbers.start, numbers.stop) // layout.blocks, []
-        for length in reversed(layout.shape[: layout.cut]):
-            outer, rows = np.divmod(outer, length)
-            found.append(rows)
-        return found[::-1]
-
-    def _slow_values(self, slow: SlowRows) -> dict[str, list[int]]:
         found = {}
-        for table, rows in zip(self._tables, slow, strict=False):
-            first = int(rows.min())
-            block = Block(self.grid.numbering, [table.at(slice(first, int(rows.max()) + 1))])
-            for name, axis in self._axes.items():
-                if axis in table.axes and pa.types.is_integer(self.schema.field(name).type):
-                    values = block.points(self._recipe.space).value(name).data
-                    found[name] = np.broadcast_to(values, block.shape)[rows - first].tolist()
+        for dependence in {grid.dependence_of_conditions, *grid.columns}:
+            steps = dependence.steps(starts)
+            sides = [side(n, steps.get(table.axes[0])) for n, table in enumerate(self._tables)]
+            made = Miniature(grid, sides, grid.columns.get(dependence, []))
+            last = self._last.get(dependence)
+            found[dependence] = last if last and made.repeats(last) else made
         return found
 
-    def _points(self, slow: SlowRows, index: int, block: int) -> Points:
-        """The rows of one slab that the conditions keep."""
-        span = self.grid.layout.positions(block)
-        slices = [slice(int(x[index]), int(x[index]) + 1) for x in slow]
-        slices.append(slice(span.start, span.stop))
-        cut = [table.at(rows) for table, rows in zip(self._tables, slices, strict=False)]
-        return self.grid.passing(Block(self.grid.numbering, [*cut, *self._tables[len(cut) :]]))
+    def _stretch(self, tested: int, miniatures: dict[Dependence, Miniature]) -> Stretch:
+        grid, names = self.grid, self.grid.recipe.schema.names
+        of_conditions = miniatures[grid.dependence_of_conditions]
+        kept, kept_picks = of_conditions.kept_rows(), of_conditions.picks()
+        rows = np.array([each.count for each in kept])[kept_picks]
+        slabs = np.flatnonzero(rows)
+        columns: list[list[Cells]] = [[] for _ in names]
+        picks = np.empty((len(slabs), len(names)), np.intp)
+        for dependence in grid.columns if len(slabs) else ():
+            miniature = miniatures[dependence]
+            # A slab's cells are fixed by its place in the miniature and the rows that it keeps.
+            pairs = (miniature.picks() * len(kept) + kept_picks)[slabs]
+            distinct, own = np.unique(pairs, return_inverse=True)
+            wanted = [(each // len(kept), kept[each % len(kept)]) for each in distinct.tolist()]
+            for name, form, squeezed in miniature.columns():
+                picks[:, names.index(name)] = own
+                columns[names.index(name)] = [
+                    Cells(form, squeezed[n], each.count, None if each.is_all else each)
+                    for n, each in wanted
+                ]
+        return Stretch(tested, rows[slabs], columns, picks)
 
-    def _build(
-        self,
-        points: Points | None,
-        slow: SlowRows,
-        index: int,
-        block: int,
-        names: list[str],
-    ) -> dict[str, pa.Array]:
-        return self._recipe.arrays(points or self._points(slow, index, block), names)
+    def _one_slab(self, tested: int, kept: Points) -> Stretch:
+        """Where nothing repeats, it is quicker to take the kept points' columns as they are."""
+        recipe, count = self.grid.recipe, kept.count
+        if not count:
+            return Stretch(tested, np.zeros(0, np.int64), [], np.zeros((0, 0), np.intp))
+        columns = []
+        for _, form, data in held(recipe, kept, recipe.schema):
+            flat = data.reshape(-1) if data.size in (1, count) else spread(data, kept.shape)
+            squeezed = (
+                squeeze(flat, ((0, count, None),)) if flat.size == 1 else (b"", flat.data.cast("B"))
+            )
+            columns.append([Cells(form, squeezed, count)])
+        return Stretch(tested, np.array([count]), columns, np.zeros((1, len(columns)), np.intp))

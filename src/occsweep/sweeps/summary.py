@@ -81,7 +81,7 @@ def _count(grid: Grid, whole: list[Table], variants: range, counts: NDArray[np.i
     """Add the rows by variant, occupancy and limiter. One point stands for all on its step."""
     numbering = grid.numbering
     steps = grid.dependence_of(["occupancy"]).steps(grid.starts(whole, variants))
-    tables = [grid.first_on_each_step(table, steps) for table in whole]
+    tables = [grid.first_on_each_step(table, steps.get(table.axes[0])) for table in whole]
     lengths = [
         np.diff([0, *steps[table.axes[0]], table.size]) if table.axes[0] in steps else None
         for table in whole

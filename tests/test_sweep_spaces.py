@@ -416,6 +416,20 @@ def test_every_column_of_every_variant(monkeypatch, vary, order, blocks, points,
     )
 
 
+def test_more_axes_than_numpy_has_dimensions(tmp_path):
+    axes = {f"a{n}": [n] for n in range(63)} | {"b": [1, 2]}
+    occsweep.sweep(
+        "gfx942", axes=axes, lds="b * 16384 + a3", vgprs="8,256", wg_size=256, out=tmp_path
+    )
+    rows = pl.read_parquet(tmp_path).select("a62", "lds", "vgprs", "occupancy").rows()
+    assert sorted(rows) == [
+        (62, 16387, 8, 3),
+        (62, 16387, 256, 2),
+        (62, 32771, 8, 1),
+        (62, 32771, 256, 1),
+    ]
+
+
 def test_a_fraction_on_only_one_target():
     define = {"b": "a ** (wave_size // 32 - 2)"}
     rows = occsweep.stream("gfx942,gfx1100", axes={"a": 2}, define=define).read_all()

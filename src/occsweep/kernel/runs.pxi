@@ -13,7 +13,7 @@ cdef enum:
     MAX_DIMENSIONS = 32
     SHORTEST_MEAN_RUN = 3  # along the last dimension, shorter runs cost more than they save
     SHORTEST_ROW = 256  # a loop over fewer items is slow to start
-    ITEMS_WORTH_THE_GIL = 1 << 17  # for fewer, getting it back can take longer than the work
+    ITEMS_WORTH_THE_GIL = 1 << 15  # for fewer, getting it back can take longer than the work
 
 
 cdef struct Boxes:

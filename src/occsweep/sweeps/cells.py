@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from occsweep.kernel import expand
+from occsweep.kernel import expand, squeeze
 from occsweep.kernel.columns import NONE, OUTPUTS
-from occsweep.spaces.buffers import as_numpy, empty, taken
+from occsweep.spaces.buffers import as_numpy, empty
 from occsweep.spaces.points import Points
 from occsweep.sweeps.recipe import Recipe
 
@@ -60,18 +59,14 @@ class Kept:
     """The rows of a slab that the conditions keep."""
 
     def __init__(self, squeezed: Squeezed, slab_rows: int) -> None:
-        self.key, self._squeezed, self.slab_rows = digest(squeezed), squeezed, slab_rows
+        self.key, self._squeezed, self.slab_rows = _digest(squeezed), squeezed, slab_rows
         flags = squeezed[1]
         is_mixed = 0 in flags and 1 in flags
-        self.count = np.count_nonzero(self._flags()) if is_mixed else slab_rows * flags[0]
+        self.count = int(np.count_nonzero(self.flags())) if is_mixed else slab_rows * flags[0]
         self.is_all = self.count == slab_rows
 
-    def _flags(self) -> NDArray[np.bool_]:
+    def flags(self) -> NDArray[np.bool_]:
         return _expanded(self._squeezed, np.dtype(np.int8), self.slab_rows).view(np.bool_)
-
-    @cached_property
-    def rows(self) -> NDArray[np.intp]:
-        return np.flatnonzero(self._flags())
 
 
 class Cells(NamedTuple):
@@ -80,12 +75,19 @@ class Cells(NamedTuple):
     rows: int
     kept: Kept | None = None  # None if it has all the slab's rows
 
+    @classmethod
+    def of(cls, form: Form, values: NDArray[Any], rows: int) -> "Cells":
+        """From a value for each row, or one for all. They are not copied."""
+        if len(values) == 1:
+            return cls(form, squeeze(values, ((0, rows, None),)), rows)
+        return cls(form, (b"", values.data.cast("B")), rows)
+
     @property
     def key(self) -> Hashable:
         """Of two with one form, equal keys promise equal values."""
         if len(values := self.squeezed[1]) == self.form.dtype.itemsize:
             return bytes(values), self.rows
-        return digest(self.squeezed) + self.kept.key if self.kept else digest(self.squeezed)
+        return _digest(self.squeezed) + (self.kept.key if self.kept else b"")
 
     @property
     def constant(self) -> int | None:
@@ -98,16 +100,14 @@ class Cells(NamedTuple):
 
     def values(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Those of its rows, and an array that has each of them at least once."""
-        dtype = self.form.dtype
+        squeezed, dtype = self.squeezed, self.form.dtype
         if self.kept is None:
-            return _expanded(self.squeezed, dtype, self.rows), np.frombuffer(
-                self.squeezed[1], dtype
-            )
-        found = taken(_expanded(self.squeezed, dtype, self.kept.slab_rows), self.kept.rows)
+            return _expanded(squeezed, dtype, self.rows), np.frombuffer(squeezed[1], dtype)
+        found = _expanded(squeezed, dtype, self.kept.slab_rows)[self.kept.flags()]
         return found, found
 
 
-def digest(squeezed: Squeezed) -> bytes:
+def _digest(squeezed: Squeezed) -> bytes:
     lengths, values = squeezed
     return xxh3_128_digest(lengths + xxh3_128_digest(values))
 

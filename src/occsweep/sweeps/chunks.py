@@ -17,7 +17,7 @@ from occsweep.sweeps import footer
 from occsweep.sweeps.cells import Cells, Form
 from occsweep.sweeps.footer import EncodedChunk, Pages
 
-_VALUES_AT_ONCE = 1 << 19  # a call has a price, and a larger one would leave the processor's cache
+_VALUES_AT_ONCE = 1 << 21  # a call has a price, and each value takes memory
 # More than any row group has, so that a chunk has one data page.
 _PAGE_ROWS = 1 << 20
 

@@ -17,7 +17,8 @@ from occsweep.spaces.variants import VARIANT
 from occsweep.sweeps.layout import Dimension, Layout, StepStarts, lay_out
 from occsweep.sweeps.recipe import Recipe
 
-_MOST_VARIANTS = 16
+# Finding a variant's steps takes as long as computing some thousands of its rows.
+_FEW_VARIANTS = 16
 _ROWS_WORTH_STEPS = 1 << 11
 _SENT_POINTS = 1 << 14  # larger tables are found again where they are needed
 
@@ -30,9 +31,8 @@ class Dependence(NamedTuple):
 
     def steps(self, starts: StepStarts) -> StepStarts:
         """On the variants that have these `Grid.starts`."""
-        return dict.fromkeys(self.never, ()) | {
-            name: starts[name] for name in self.in_steps if name in starts
-        }
+        found = {name: starts[name] for name in self.in_steps & starts.keys()}
+        return found | dict.fromkeys(self.never, ())
 
 
 class Grid:
@@ -50,7 +50,7 @@ class Grid:
     def starts(self, tables: Sequence[Table], variants: range) -> StepStarts:
         """The steps on some variants, of each raw input that no condition has tied to another."""
         space, found = self.recipe.space, {}
-        if len(variants) > _MOST_VARIANTS and self.rows < _ROWS_WORTH_STEPS * len(self.variants):
+        if len(variants) > _FEW_VARIANTS and self.rows < _ROWS_WORTH_STEPS * len(self.variants):
             return {}
         for table in tables:
             name = table.axes[0]
@@ -127,17 +127,17 @@ class Grid:
     @cached_property
     def layout(self) -> Layout:
         """It suits the middle variants, and the others have about as many steps."""
-        tables = self.tables()
 
         @cache
         def columns(count: int) -> list[tuple[StepStarts, int]]:
-            first = len(self.variants) // 2 // count * count
-            starts = self.starts(tables, self.variants[first : first + count])
+            starts, first = self.typical_starts, len(self.variants) // 2 // count * count
+            if count > 1:
+                starts = self.starts(self.tables(), self.variants[first : first + count])
             # Nulls take twice as long to encode.
             return [
                 (dependence.steps(starts), sum(1 + field.nullable for field in fields))
                 for dependence, fields in self.columns.items()
             ]
 
-        variation = self.recipe.space.variants.variation
-        return lay_out(self._dimensions, columns, len([[0], *variation.values()][-1]))
+        lengths = [len(each) for each in self.recipe.space.variants.variation.values()]
+        return lay_out(self._dimensions, columns, lengths[-1] if lengths else 1)

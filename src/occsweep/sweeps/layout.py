@@ -6,7 +6,7 @@ same stepwise outputs.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations, pairwise
@@ -77,37 +77,41 @@ class Layout:
             found += weight * each * prod(self._distinct(steps))
         return found
 
-    @property
-    def parts(self) -> list[Region]:
-        """They must not depend on the machine, or a sweep could not resume on another."""
-        slabs, steps = prod(self._shape), self.columns[0][0]
-        most = max(MAX_PART_ROWS // prod(self.blocks), 1)
+    def parts(self, grids: int) -> list[Region]:
+        """For one of a sweep's grids.
+
+        They must not depend on the machine, or a sweep could not resume on another.
+        """
+        # Up to 64 parts are kept small, and their number even, to share well among threads.
+        count = min(1 << (self._work // _PART_WORTH_A_THREAD).bit_length(), max(64 // grids, 1))
+        if VARIANT in self.dimensions[0].names:  # two parts would each build a variant's kernel
+            count = min(count, max(self._shape[0], 8))
         # Parts are cut across the dimensions that repeat least, so that few repeat each other.
+        steps = self.columns[0][0]
         distinct = self._distinct(steps)
         order = sorted(range(len(distinct)), key=lambda n: self._shape[n] / distinct[n])
-        order = [n for n in order if self._shape[n] > 1] or order
-        # Up to 64 parts are kept small, and their number even, to share well among threads. Two
-        # that have the same variants would both build their kernels.
-        small = min(1 << (self._work // _PART_WORTH_A_THREAD).bit_length(), 64)
-        if VARIANT in self.dimensions[0].names:
-            small = min(small, max(self._shape[0], 8))
-        count = min(max(small, -(-slabs // most)), slabs)
-        first, length = order[0], self._shape[order[0]]
+        first, *others = order = [n for n in order if self._shape[n] > 1] or order
+        # The first cuts give each as many steps as another, and so as much to encode.
         starts = steps.get(self.dimensions[first].names[0], ())
         firsts = sorted({0, *(start // self.blocks[first] for start in starts)})
-        if count <= len(firsts):  # each can have as many steps as another, and so as much to encode
-            bounds = [*(firsts[len(firsts) * n // count] for n in range(count)), length]
-            if max(stop - start for start, stop in pairwise(bounds)) * (slabs // length) <= most:
-                return [self._region({first: slice(*each)}) for each in pairwise(bounds)]
-        pieces = cuts([self._shape[n] for n in order], -(-slabs // count))
-        return [self._region(dict(zip(order, each, strict=True))) for each in pieces]
+        groups = min(count, len(firsts))
+        bounds = [*(firsts[len(firsts) * n // groups] for n in range(groups)), self._shape[first]]
+        found = []
+        for start, stop in pairwise(bounds):
+            shape = [stop - start, *(self._shape[n] for n in others)]
+            most = min(-(-prod(shape) // (count // groups)), MAX_PART_ROWS // prod(self.blocks))
+            whole = list(map(range, self._shape))
+            whole[first] = range(start, stop)
+            for piece in cuts(shape, max(most, 1)):
+                found.append(self._region(whole, dict(zip(order, piece, strict=True))))
+        return found
 
-    def _region(self, chosen: Mapping[int, slice]) -> Region:
-        """From some of the blocks along some of the dimensions."""
+    def _region(self, whole: Sequence[range], chosen: Mapping[int, slice]) -> Region:
+        """From blocks along each dimension, and a choice among them along some."""
         found = []
         for n, (dimension, block) in enumerate(zip(self.dimensions, self.blocks, strict=True)):
-            start, stop, _ = chosen.get(n, slice(None)).indices(self._shape[n])
-            found.append(range(start * block, min(stop * block, dimension.length)))
+            own = whole[n][chosen.get(n, slice(None))]
+            found.append(range(own.start * block, min(own.stop * block, dimension.length)))
         return tuple(found)
 
 
@@ -147,11 +151,10 @@ def _candidates(
     rows = prod(each.length for each in grid)
 
     def redundancy(dimension: Dimension) -> float:
-        return dimension.length / _count_patterns(
-            dimension.length, 1, steps.get(dimension.names[0])
-        )
+        (name, *_), length = dimension
+        return length / _count_patterns(length, 1, steps.get(name))
 
-    def fitting(slow: Sequence[Dimension], blocks: Iterator[int]) -> list[int]:
+    def fitting(slow: Sequence[Dimension], blocks: Iterable[int]) -> list[int]:
         stride = rows // prod(each.length for each in slow)
         return [x for x in blocks if min(MIN_SLAB_ROWS, rows) <= x * stride <= MAX_SLAB_ROWS]
 
@@ -165,9 +168,9 @@ def _candidates(
         ones = dict.fromkeys(slow, 1)
         if variants:
             for block in fitting([*variants, *slow], _blocks(variants[0].length, period)):
-                if block <= AT_ONCE or not slow:
+                if block <= AT_ONCE or not slow:  # more would push each other's kernels out
                     yield {variants[0]: block} | ones
-        elif fitting(slow, iter([1])):
+        elif fitting(slow, [1]):
             yield ones
     for cut, dimension in enumerate(others):
         slow = (*variants, *others[:cut])

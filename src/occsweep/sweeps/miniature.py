@@ -23,6 +23,7 @@ from occsweep.sweeps.layout import pattern
 class Side(NamedTuple):
     """One dimension of a miniature."""
 
+    length: int  # in the grid
     firsts: Table  # the first point of each step
     patterns: list[tuple[int, int, tuple[int, ...] | None]]  # None: each point is a step
     of_blocks: list[int]  # the pattern of each block
@@ -35,29 +36,30 @@ class Side(NamedTuple):
         table, length = table.at(slice(span.start, span.stop)), len(span)
         if starts is None:
             each = [(at, min(block, length - at), None) for at in range(0, length, block)]
-            return cls(table, list(each), list(range(len(each))), span.start)
+            return cls(length, table, list(each), list(range(len(each))), span.start)
         step, _, later = pattern(span.start, span.stop, starts)
         found: dict[Any, int] = {}
         blocks = (pattern(at, min(at + block, length), later) for at in range(0, length, block))
         of_blocks = [found.setdefault(each, len(found)) for each in blocks]
-        return cls(grid.first_on_each_step(table, later), list(found), of_blocks, (starts, step))
+        firsts = grid.first_on_each_step(table, later)
+        return cls(length, firsts, list(found), of_blocks, (starts, step))
 
 
 class Miniature:
     def __init__(self, grid: Grid, sides: Sequence[Side], fields: Sequence[pa.Field]) -> None:
         """The sides have the steps of the columns in `fields`."""
         self._grid, self.sides, self._fields = grid, sides, fields
-        self._shape = [side.firsts.size for side in sides]
-        self.size = prod(self._shape)
+        self.size = prod(side.firsts.size for side in sides)
         # Python 3.11's `cached_property` would let only one thread at a time work these out.
         self._kept: Points | None = None
         self._kept_rows: list[Kept] = []
         self._columns: list[tuple[str, Form, list[Squeezed]]] = []
 
-    def repeats(self, other: "Miniature") -> bool:
-        """Whether it is the same as one of another region, with the same columns."""
+    def take_over(self, other: "Miniature") -> None:
+        """Use what one of another region has worked out, if it has the same distinct slabs."""
         pairs = zip(self.sides, other.sides, strict=True)
-        return all(mine[1:] == theirs[1:] for mine, theirs in pairs)
+        if all((a.place, a.patterns) == (b.place, b.patterns) for a, b in pairs):
+            self._kept_rows, self._columns = other._kept_rows, other._columns
 
     def picks(self) -> NDArray[np.intp]:
         """For each of the region's slabs, which of the distinct ones it is."""
@@ -109,6 +111,8 @@ class Miniature:
     def _squeezed(self, data: NDArray[Any]) -> list[Squeezed]:
         """`data` broadcasts over the points, which have no dimension for a side of one step."""
         lengths = iter(data.shape if data.size > 1 else ())
-        shape = [next(lengths, 1) if length > 1 else 1 for length in self._shape]
+        # NumPy has only so many dimensions, so those of one row are left out here too.
+        sides = [side for side in self.sides if side.length > 1] or self.sides[:1]
+        shape = [next(lengths, 1) if side.firsts.size > 1 else 1 for side in sides]
         data = np.ascontiguousarray(data).reshape(shape)
-        return [squeeze(data, each) for each in product(*(side.patterns for side in self.sides))]
+        return [squeeze(data, each) for each in product(*(side.patterns for side in sides))]

@@ -146,17 +146,18 @@ class Plan:
         return identity([(group.recipe.essentials, group.names) for group in self.groups])
 
     def parts(self) -> Iterator[Part]:
+        grids = sum(len(group.grids) for group in self.groups)
         for group in self.groups:
             found = [
                 (grid, region, content)
                 for grid in group.grids
-                for region, content in _contents(grid, [self.identity, min(group.names)])
+                for region, content in _contents(grid, grids, [self.identity, min(group.names)])
             ]
             for number, (grid, region, content) in enumerate(found):
                 yield Part(grid, number, len(found), region, self.identity, content, group.names)
 
 
-def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[Region, str]]:
+def _contents(grid: Grid, grids: int, owner: list[Any]) -> Iterator[tuple[Region, str]]:
     """The region of each of a grid's parts, and a digest of which rows those are."""
     if not grid.rows:
         yield (range(0),), digest(owner)
@@ -166,7 +167,7 @@ def _contents(grid: Grid, owner: list[Any]) -> Iterator[tuple[Region, str]]:
     if grid.rows != prod(map(len, space.columns.values())):  # it is not the plain product
         described += [layout.dimensions, [(span.start, span.stop) for span in grid.box.values()]]
     order = digest(described)
-    for region in layout.parts:
+    for region in layout.parts(grids):
         yield region, digest([order, [(span.start, span.stop) for span in region]])
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.kernel import squeeze
 from occsweep.spaces.buffers import spread
 from occsweep.spaces.points import Points
 from occsweep.spaces.variants import VARIANT
@@ -16,7 +15,7 @@ from occsweep.sweeps.grid import Dependence, Grid
 from occsweep.sweeps.layout import Region
 from occsweep.sweeps.miniature import Miniature, Side
 
-MAX_POINTS = 1 << 19  # of a miniature, unless it has only one distinct slab
+MAX_POINTS = 1 << 20  # of a miniature, unless it has only one distinct slab
 
 
 class Stretch(NamedTuple):
@@ -38,7 +37,10 @@ class Slabs:
         self._tables = [by_axes[each.names] for each in grid.layout.dimensions]
 
     def stretches(self, region: Region) -> Iterator[Stretch]:
-        """All of a region, in halves for as long as its miniatures are too large."""
+        """All of a region, in halves for as long as its miniatures are too large.
+
+        Under conditions, a region in which nothing repeats is taken a slab at a time.
+        """
         miniatures = self._miniatures(region)
         largest = max(miniatures.values(), key=lambda each: each.size)
         varied = [n for n, side in enumerate(largest.sides) if len(side.patterns) > 1]
@@ -47,6 +49,8 @@ class Slabs:
         if is_plain and not varied:
             yield self._one_slab(rows, largest.kept())
         elif not varied or (largest.size <= MAX_POINTS and not is_plain):
+            for dependence, last in self._last.items():
+                miniatures[dependence].take_over(last)
             self._last = miniatures
             yield self._stretch(rows, miniatures)
         else:
@@ -72,12 +76,10 @@ class Slabs:
             return known[n, starts]
 
         found = {}
-        for dependence in {grid.dependence_of_conditions, *grid.columns}:
+        for dependence in dict.fromkeys([*grid.columns, grid.dependence_of_conditions]):
             steps = dependence.steps(starts)
             sides = [side(n, steps.get(table.axes[0])) for n, table in enumerate(self._tables)]
-            made = Miniature(grid, sides, grid.columns.get(dependence, []))
-            last = self._last.get(dependence)
-            found[dependence] = last if last and made.repeats(last) else made
+            found[dependence] = Miniature(grid, sides, grid.columns.get(dependence, []))
         return found
 
     def _stretch(self, tested: int, miniatures: dict[Dependence, Miniature]) -> Stretch:
@@ -109,9 +111,6 @@ class Slabs:
             return Stretch(tested, np.zeros(0, np.int64), [], np.zeros((0, 0), np.intp))
         columns = []
         for _, form, data in held(recipe, kept, recipe.schema):
-            flat = data.reshape(-1) if data.size in (1, count) else spread(data, kept.shape)
-            squeezed = (
-                squeeze(flat, ((0, count, None),)) if flat.size == 1 else (b"", flat.data.cast("B"))
-            )
-            columns.append([Cells(form, squeezed, count)])
+            flat = data if data.size in (1, count) else spread(data, kept.shape)
+            columns.append([Cells.of(form, flat.reshape(-1), count)])
         return Stretch(tested, np.array([count]), columns, np.zeros((1, len(columns)), np.intp))

@@ -74,7 +74,7 @@ def writers(table: pa.Table) -> None:
                 read(theirs, infer_schema_length=None)
             )
         rate(f"Polars writes {name.upper()}, on every core", len(result), baseline)
-        rate(f"occsweep writes {name.upper()}, on one", len(result), seconds, baseline)
+        rate(f"occsweep writes {name.upper()}, on two", len(result), seconds, baseline)
 
 
 def main() -> None:

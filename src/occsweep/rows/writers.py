@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 
 from occsweep.rows.arrays import from_ascii
 from occsweep.text import printable
+from occsweep.threads import in_order
 
 _TEXT_ROWS = 1 << 14
+_TEXT_THREADS = 2  # making the text is most of the work
 _ROW_GROUP_BYTES = 16 << 20
 # Every row group tries a dictionary anew. At pyarrow's 1 MiB, a column of IDs would fill one each
 # time, which makes the whole write a third slower.
@@ -70,20 +72,18 @@ def write_json(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) ->
     if len(set(schema.names)) < len(schema):
         raise ValueError("two columns share a name, which JSON cannot hold; write CSV or Parquet")
     keys = [f"{', ' if at else ''}{json.dumps(name)}: " for at, name in enumerate(schema.names)]
-    skipped = 1  # the comma before the first row
 
-    def write(batch: pa.RecordBatch) -> None:
-        nonlocal skipped
+    def text_of(batch: pa.RecordBatch) -> memoryview:
         parts, between = [], ",\n{"
         for key, column in zip(keys, batch.columns, strict=True):
             values, quote = _json_values(column)
             parts += [_scalar(between + key + quote), values]
             between = quote
-        file.write(_bytes_of(_joined([*parts, _scalar(between + "}")], "", "null"))[skipped:])
-        skipped = 0
+        return _bytes_of(_joined([*parts, _scalar(between + "}")], "", "null"))
 
     file.write(b"[")
-    _in_background(write, _batches(tables))
+    for number, text in enumerate(in_order(text_of, _batches(tables), _TEXT_THREADS)):
+        file.write(text if number else text[1:])  # no comma stands before the first row
     file.write(b"\n]\n")
 
 
@@ -154,7 +154,7 @@ def write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], com
                 f"a column of type {field.type} does not fit in CSV; write Parquet or JSON"
             )
 
-    def write(batch: pa.RecordBatch) -> None:
+    def text_of(batch: pa.RecordBatch) -> memoryview:
         cells = [column.cast(pa.string()) for column in batch.columns]
         kinds = enumerate(batch.schema.types)
         texts = [
@@ -165,10 +165,11 @@ def write_csv(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table], com
             for place, index in enumerate(texts):
                 cells[index] = escaped.slice(place * len(batch), len(batch))
         cells[-1] = _joined([cells[-1], _scalar("\n")], "", "")
-        file.write(_bytes_of(_joined(cells, comma, "")))
+        return _bytes_of(_joined(cells, comma, ""))
 
-    write(pa.RecordBatch.from_arrays([from_ascii([name]) for name in schema.names], schema.names))
-    _in_background(write, _batches(tables))
+    names = [from_ascii([name]) for name in schema.names]
+    file.write(text_of(pa.RecordBatch.from_arrays(names, schema.names)))
+    file.writelines(in_order(text_of, _batches(tables), _TEXT_THREADS))
 
 
 def _may_be_special(text: pa.Array) -> bool:

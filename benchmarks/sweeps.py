@@ -46,13 +46,14 @@ TILES = {
     "launchable": True,
 }
 VARY = {"vgpr_file": "512:1504:8", "lds_pool": "64k:120k:8k"}
+SMALL_VARIANTS = {"vary": VARY, "wg_size": "64:1024:64", "vgprs": "8:256:8"}
 OTHERS = {
     "a tile space of 100 M points": TILES,
     "the small sweep, with all columns": AXES | {"columns": "all"},
     "the large sweep, with all columns": LARGE | {"columns": "all"},
     "1,000 variants of 288 rows": {"vary": VARY, "vgprs": "8:256:8", "lds": "0:64k:8k"},
-    "1,000 variants of 17 thousand": {"vary": VARY, "vgprs": "8:256:8", "lds": "0:64k:2k"}
-    | {"wg_size": "64:1024:64"},
+    "1,000 variants of 9 thousand": SMALL_VARIANTS | {"lds": "0:64k:4k"},
+    "1,000 variants of 17 thousand": SMALL_VARIANTS | {"lds": "0:64k:2k"},
     "1,000 variants of 1 million": {"vary": VARY, **AXES, "sgprs": None},
     "1,000 variants of the standard grid": {"vary": VARY},
 }

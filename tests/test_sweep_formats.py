@@ -120,3 +120,14 @@ def test_an_unfinished_one_starts_over(tmp_path, name):
     for folder in (out, tmp_path / "new"):
         occsweep.sweep(**STORED[name], out=folder)
     assert rows_of(out) == rows_of(tmp_path / "new")
+
+
+def test_a_sweep_that_another_release_cut_otherwise_is_left_alone(tmp_path, monkeypatch):
+    axes = {"wg_size": "64:1024:64", "vgprs": "8:256:8"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("occsweep.sweeps.plan.__version__", "0.3.0")
+        for name in ("MIN_SLAB_ROWS", "MAX_SLAB_ROWS", "MAX_PART_ROWS"):
+            earlier.setattr(f"occsweep.sweeps.layout.{name}", 64)
+        assert occsweep.sweep("gfx942", out=tmp_path, **axes).files == 8
+    again = occsweep.sweep("gfx942", out=tmp_path, **axes)
+    assert (again.rows, again.files, again.written) == (512, 8, 0)

@@ -56,7 +56,7 @@ class _Ready(NamedTuple):
 
 
 def encode(columns: Sequence[Cells]) -> list[EncodedChunk]:
-    """A chunk for each. None is empty."""
+    """A chunk for each of some columns, which all have rows."""
     constants: dict[Form, list[int]] = {}
     by_length: dict[int, list[int]] = {}
     for n, cells in enumerate(columns):

@@ -1,4 +1,4 @@
-"""Write a sweep's parts to its stage, in batches that share their encoded chunks."""
+"""Write a sweep's parts to its stage, in batches of neighbours."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,11 +77,13 @@ class Cells(NamedTuple):
     kept: Kept | None = None  # None if it has all the slab's rows
 
     @classmethod
-    def of(cls, form: Form, values: NDArray[Any], rows: int) -> "Cells":
-        """From a value for each row, or one for all. They are not copied."""
-        if len(values) == 1:
-            return cls(form, squeeze(values, ((0, rows, None),)), rows)
-        return cls(form, (b"", values.data.cast("B")), rows)
+    def of(cls, form: Form, values: NDArray[Any], shape: tuple[int, ...]) -> "Cells":
+        """From values that broadcast to `shape`. One for each row is not worth squeezing."""
+        rows = prod(shape)
+        if values.size == rows > 1:
+            return cls(form, (b"", np.ravel(values).data.cast("B")), rows)
+        values = np.array(values, order="C", ndmin=len(shape))
+        return cls(form, squeeze(values, tuple((0, each, None) for each in shape)), rows)
 
     @property
     def key(self) -> Hashable:

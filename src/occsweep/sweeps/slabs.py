@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from occsweep.spaces.buffers import spread
 from occsweep.spaces.points import Points
 from occsweep.spaces.variants import VARIANT
 from occsweep.sweeps.cells import Cells, held
@@ -39,15 +38,16 @@ class Slabs:
     def stretches(self, region: Region) -> Iterator[Stretch]:
         """All of a region, in halves for as long as its miniatures are too large.
 
-        Under conditions, a region in which nothing repeats is taken a slab at a time.
+        A region in which no output repeats is taken a slab at a time.
         """
         miniatures = self._miniatures(region)
         largest = max(miniatures.values(), key=lambda each: each.size)
         varied = [n for n, side in enumerate(largest.sides) if len(side.patterns) > 1]
         rows = prod(map(len, region))
-        is_plain = bool(self.grid.conditions) and largest.size == rows
+        stepwise = next(iter(miniatures.values()))
+        is_plain = stepwise.size == rows
         if is_plain and not varied:
-            yield self._one_slab(rows, largest.kept())
+            yield self._one_slab(rows, stepwise.kept())
         elif not varied or (largest.size <= MAX_POINTS and not is_plain):
             for dependence, last in self._last.items():
                 miniatures[dependence].take_over(last)
@@ -109,8 +109,6 @@ class Slabs:
         recipe, count = self.grid.recipe, kept.count
         if not count:
             return Stretch(tested, np.zeros(0, np.int64), [], np.zeros((0, 0), np.intp))
-        columns = []
-        for _, form, data in held(recipe, kept, recipe.schema):
-            flat = data if data.size in (1, count) else spread(data, kept.shape)
-            columns.append([Cells.of(form, flat.reshape(-1), count)])
+        found = held(recipe, kept, recipe.schema)
+        columns = [[Cells.of(form, values, kept.shape)] for _, form, values in found]
         return Stretch(tested, np.array([count]), columns, np.zeros((1, len(columns)), np.intp))

@@ -35,13 +35,14 @@ def from_ascii(texts: Sequence[str]) -> pa.Array:
     return from_values(texts, pa.string())
 
 
-def _bitmap(flags: Flags) -> pa.Buffer:
+def bitmap(flags: NDArray[Any]) -> pa.Buffer:
+    """A bit for each, set unless it is 0."""
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def from_counts(counts: NDArray[Any]) -> pa.Array:
     values = np.ascontiguousarray(counts, np.int32)
-    buffers = [_bitmap(values != NONE), pa.py_buffer(values)]
+    buffers = [bitmap(values != NONE), pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.int32(), len(values), buffers)
 
 
@@ -68,7 +69,7 @@ def from_values(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
     if offsets[-1] > np.iinfo(np.int32).max:
         raise ValueError("a column has over 2 GiB of text; read fewer files at once")
-    validity = _bitmap(np.array([value is not None for value in values], bool))
+    validity = bitmap(np.array([value is not None for value in values], bool))
     buffers = [validity, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(values), buffers)
 

@@ -23,7 +23,15 @@ from occsweep.kernel.columns import (
     listed_columns,
     sets_of,
 )
-from occsweep.rows.arrays import Counts, Flags, from_ascii, from_counts, from_numpy, to_counts
+from occsweep.rows.arrays import (
+    Counts,
+    Flags,
+    bitmap,
+    from_ascii,
+    from_counts,
+    from_numpy,
+    to_counts,
+)
 from occsweep.rows.inputs import Input
 from occsweep.rows.route import Kernels, resident_occupancy, results
 from occsweep.rows.targets import RowTargets, resolve_targets
@@ -286,7 +294,7 @@ def output_columns(columns: ColumnChoice, inputs: Iterable[str] = ()) -> tuple[s
 
 def unknown_column(doubts: Doubts) -> pa.DictionaryArray:
     """Null where a row has no doubt, and otherwise their names joined by `+`."""
-    buffers = [pa.py_buffer(np.packbits(doubts, bitorder="little")), pa.py_buffer(doubts)]
+    buffers = [bitmap(doubts), pa.py_buffer(doubts)]
     kind = pa.dictionary(pa.int8(), pa.string())
     return pa.DictionaryArray.from_buffers(kind, len(doubts), buffers, _LABELS)
 

@@ -18,7 +18,7 @@ from occsweep.errors import BadType, BadValue
 from occsweep.facts import MAX_VALUE, MAX_WG_SIZE
 from occsweep.kernel.columns import NONE, OUTPUTS
 from occsweep.kernel.values import check_value, lowest, reversed_range
-from occsweep.rows.arrays import from_ascii, from_numpy
+from occsweep.rows.arrays import bitmap, from_ascii, from_numpy
 from occsweep.rows.inputs import Input
 from occsweep.spaces.arithmetic import measured
 from occsweep.spaces.axis_values import Positions
@@ -265,8 +265,8 @@ class Points:
             indices = from_numpy(spread(data, self.shape))
             array = pa.DictionaryArray.from_arrays(indices, from_ascii(value.labels), safe=False)
         elif kind == pa.bool_():
-            bits = np.packbits(spread(data, self.shape), bitorder="little")
-            array = pa.Array.from_buffers(kind, self.count, [None, pa.py_buffer(bits)])
+            bits = bitmap(spread(data, self.shape))
+            array = pa.Array.from_buffers(kind, self.count, [None, bits])
         else:
             array = from_numpy(spread(data, self.shape))
         if value.faults is not None and value.faults.any():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from occsweep.kernel import extremes
 from occsweep.kernel.columns import NONE
-from occsweep.rows.arrays import from_ascii, from_numpy
+from occsweep.rows.arrays import bitmap, from_ascii, from_numpy
 from occsweep.sweeps import footer
 from occsweep.sweeps.cells import Cells, Form
 from occsweep.sweeps.footer import EncodedChunk, Pages
@@ -100,8 +100,8 @@ def _ready(cells: Cells) -> _Ready:
     nulls, validity = 0, None
     if has_nulls or (is_float and form.null):
         is_valid = values != form.null
-        nulls, validity = len(values) - int(np.count_nonzero(is_valid)), _bitmap(is_valid)
-    data = _bitmap(values) if pa.types.is_boolean(form.type) else pa.py_buffer(values)
+        nulls, validity = len(values) - int(np.count_nonzero(is_valid)), bitmap(is_valid)
+    data = bitmap(values) if pa.types.is_boolean(form.type) else pa.py_buffer(values)
     layout = form.type, len(values), [validity, data]
     if form.labels:
         array = pa.DictionaryArray.from_buffers(*layout, _texts(form.labels), null_count=nulls)
@@ -111,10 +111,6 @@ def _ready(cells: Cells) -> _Ready:
         return _Ready(array, None)
     bounds = [] if most == form.null else [_plain(least, form), _plain(most, form)]
     return _Ready(array, footer.statistics(nulls, *bounds))
-
-
-def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 _texts = lru_cache(from_ascii)

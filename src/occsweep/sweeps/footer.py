@@ -67,7 +67,7 @@ _FileMetaData = _struct(
 # A sweep lists the same chunk thousands of times, so its entry is serialised once, with `%b` for
 # its offsets. The library writes this number in their place: its bytes are in no UTF-8 name.
 _BLANK, _BLANK_BYTES = -(2**63), b"\xff" * 9 + b"\x01"
-# Columns share chunks, so the name is filled in too. No column has this one: a NUL, and its length.
+# Columns share chunks, so the name is filled in too. Thrift writes this one after its length.
 _ANY_NAME, _ANY_NAME_BYTES = "\0name\0", b"\x06\0name\0"
 # In Thrift's compact protocol, a field starts with a byte of its number's increase and its type.
 _NEXT_I64, _NEXT_LIST, _STOP = b"\x16", b"\x19", b"\x00"

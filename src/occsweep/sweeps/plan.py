@@ -43,7 +43,7 @@ class Part(NamedTuple):
     parts: int  # how many each of its targets has
     region: Region
     sweep: str  # the sweep's identity
-    content: str  # a digest of which rows it has, in which order
+    content: str  # a digest of which rows it has
     targets: list[str]
 
     def rows(self) -> int:
@@ -123,7 +123,7 @@ class Plan:
                 self._check_size("at least ")
             elif recipe.space.sheet.formulas or grid.conditions:
                 points = grid.passing(next(blocks(grid.numbering, piece.tables, _TRIED_ROWS)))
-                recipe.arrays(points, recipe.schema.names)
+                recipe.arrays(points)
             self._held += grid.held
             if self._held > MAX_TABLE:  # so that memory stays flat
                 grid.forget_tables()

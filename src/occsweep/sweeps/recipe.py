@@ -85,15 +85,15 @@ class Recipe:
         ]
         return pa.schema([*fields, *output_schema(self.outputs)])
 
-    def arrays(self, points: Points, names: Sequence[str]) -> dict[str, pa.Array]:
-        """Some of the schema's columns."""
-        built = {}
-        if outputs := [name for name in names if name in OUTPUTS]:
-            table = points.outputs(outputs)
-            built = {name: table[name].chunk(0) for name in outputs}
-        for field in (self.schema.field(name) for name in names if name not in built):
-            built[field.name] = points.array(self.stored(points, field), field.type)
-        return built
+    def arrays(self, points: Points) -> list[pa.Array]:
+        """The schema's columns."""
+        outputs = points.outputs(self.outputs)
+        return [
+            outputs[field.name].chunk(0)
+            if field.name in OUTPUTS
+            else points.array(self.stored(points, field), field.type)
+            for field in self.schema
+        ]
 
     def stored(self, points: Points, field: pa.Field) -> Value:
         """A column that is no output."""

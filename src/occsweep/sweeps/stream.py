@@ -95,8 +95,8 @@ def rows_of(plan: Plan, threads: int) -> pa.RecordBatchReader:
         points = grid.passing(block)
         if not points.count:
             return []
-        built = grid.recipe.arrays(points, stored.names)
-        arrays = [built[field.name].cast(field.type) for field in fields]
+        built = zip(grid.recipe.arrays(points), fields, strict=True)
+        arrays = [array.cast(field.type) for array, field in built]
         targets = (repeated_text(name, points.count) for name in names)
         return [pa.RecordBatch.from_arrays([each, *arrays], schema=schema) for each in targets]
 

@@ -222,7 +222,15 @@ def test_a_target_for_each_row(kind, rows, each_path):
 
 @pytest.mark.parametrize("columns", ["occupancy", "all"])
 @pytest.mark.parametrize(
-    "lengths", [(2048, 2048, 1), (4095, 127, 4099), (1, 143, 3000), (130,) * 30]
+    "lengths",
+    [
+        (2048, 2048, 1),
+        (4095, 5000, 4099),
+        (1, 6143, 2050),
+        (4095, 127, 4099),
+        (1, 143, 3000),
+        (130,) * 30,
+    ],
 )
 def test_rows_that_are_grouped_by_target(lengths, columns, each_path):
     counts = np.random.default_rng(0).integers(1, 256, sum(lengths))

@@ -171,6 +171,17 @@ def test_a_point_query_reads_a_sliver_of_a_large_sweep(large):
 def test_each_distinct_chunk_is_encoded_once(tmp_path, encoded):
     axes = {"wg_size": "32:1024:32", "vgprs": "4:512:4", "sgprs": "16:96:16", "lds": "0:64k:256"}
     done = occsweep.sweep("gfx942", out=tmp_path, threads=1, **axes)
+    distinct = set()
+    for file in map(pq.ParquetFile, tmp_path.glob("*/*")):
+        for group in map(file.read_row_group, range(file.num_row_groups)):
+            for field, column in zip(group.schema, group.columns, strict=True):
+                is_constant = field.type == pa.int32() and not column.null_count
+                if not (is_constant and len(column.unique()) == 1):
+                    cells = column.cast(pa.string()).fill_null("null").combine_chunks()
+                    distinct.add(
+                        (field.type, field.nullable, *map(hash, map(bytes, cells.buffers()[1:])))
+                    )
+    assert len(encoded) == len(distinct)
     assert len(set(encoded)) == len(encoded)
     # The three fast axes, and at most each output for each VGPR limit, from 1 wave to 8.
     assert 0 < sum(rows for _, rows, _ in encoded) <= (3 + 13 * 8) * 32 * 6 * 257
